@@ -1,0 +1,1 @@
+"""Pools of warm batch-mode processes, and job streams to feed them."""
