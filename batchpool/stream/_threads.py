@@ -1,0 +1,106 @@
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+logger = logging.getLogger("batchpool")
+
+T = TypeVar("T")
+
+#: For how many seconds a call that should be ending may stay blocked before it is abandoned.
+GRACE = 1.0
+
+_LONGEST_SLEEP = 3600.0  # Locks refuse endless and very long timeouts.
+
+
+def get_before(queue: SimpleQueue[T], deadline: float) -> T | None:
+    """Return the next item, or `None` at the monotonic `deadline` (or sooner, if that is far)."""
+    try:
+        return queue.get(timeout=min(max(deadline - time.monotonic(), 0), _LONGEST_SLEEP))
+    except Empty:
+        return None
+
+
+class Threads:
+    """All the threads of one stream. They are daemons, so a blocked one can be abandoned.
+
+    Calls given to `run` never wait for each other, yet quick ones share a thread: only one
+    thread is woken at a time, and it wakes the next only if calls are still waiting by then.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._calls: deque[tuple[Callable[[Any], None], Any]] = deque()
+        self._idle: list[tuple[threading.Lock, threading.Thread]] = []
+        self._is_waking = False
+        self._is_closed = False
+        self._local = threading.local()
+
+    def owns_current_thread(self) -> bool:
+        return hasattr(self._local, "is_ours")
+
+    def start(self, name: str, function: Callable[[], None]) -> threading.Thread:
+        """Run `function` on a thread of its own."""
+
+        def run() -> None:
+            self._local.is_ours = True
+            function()
+
+        thread = threading.Thread(target=run, name=f"batchpool-stream-{name}", daemon=True)
+        thread.start()
+        return thread
+
+    def run(self, function: Callable[[T], None], arguments: Iterable[T]) -> None:
+        """Call `function`, which must not raise, with each argument on the shared threads."""
+        with self._lock:
+            self._calls.extend([(function, argument) for argument in arguments])
+            self._wake_one()
+
+    def close(self) -> None:
+        """End the idle threads now, and the others when their calls return."""
+        with self._lock:
+            self._is_closed = True
+            idle, self._idle = self._idle, []
+        for alarm, thread in idle:
+            alarm.release()
+            thread.join()
+
+    def _wake_one(self) -> None:
+        if self._is_waking or not self._calls:
+            return
+        if self._idle:
+            self._idle.pop()[0].release()
+        else:
+            try:
+                self.start("worker", self._work)
+            except RuntimeError as error:
+                logger.warning("Jobs must wait for a free thread: %s", error)
+                return
+        self._is_waking = True
+
+    def _work(self) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
+        while True:
+            with self._lock:
+                self._is_waking = False
+            while self._run_next(alarm):
+                pass
+            if self._is_closed:
+                return
+            alarm.acquire()
+
+    def _run_next(self, alarm: threading.Lock) -> bool:
+        with self._lock:
+            if not self._calls:
+                self._idle.append((alarm, threading.current_thread()))
+                return False
+            function, argument = self._calls.popleft()
+            self._wake_one()
+        function(argument)
+        return True

@@ -1,0 +1,1 @@
+"""Sources of jobs: `memory`, `redis` and `zeebe`. Import the one that you use."""

@@ -1,0 +1,239 @@
+from __future__ import annotations
+
+import contextlib
+import math
+import socket
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from batchpool._options import check_seconds
+from batchpool.stream import Job, JobLostError, JobSource
+from batchpool.stream._source import ClosableJobs
+from batchpool.stream.sources._common import (
+    check_name,
+    describe,
+    from_json,
+    milliseconds,
+    needs_extra,
+    storable,
+    to_json,
+)
+from batchpool.stream.sources.zeebe._settings import (
+    BasicAuth,
+    OAuth,
+    Tls,
+    check_names,
+    find_endpoint,
+    find_tenants,
+)
+
+if TYPE_CHECKING:
+    from batchpool.stream.sources.zeebe._gateway import PushedJobs
+
+# A job that we had to wait this long for was not lying in a buffer.
+_FRESH_AFTER = 0.05
+
+
+class BpmnError(Exception):
+    """Raised by a handler to throw a business error, which the process model can catch.
+
+    Attributes:
+        code: The error code that the model's catch event names.
+        message: For people.
+        variables: Set in the scope of the catch event.
+    """
+
+    def __init__(
+        self, code: str, message: str = "", variables: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(code, message, variables)
+        self.code = check_name("code", code)
+        self.message = message
+        self.variables = variables
+        _variables_as_json("variables", variables)  # Fail now, where the mistake was made.
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}" if self.message else self.code
+
+
+class ZeebeSource(JobSource):
+    """The jobs of one type from Camunda 8.
+
+    A job's payload is its variables, and a handler returns the variables to set: a mapping, or
+    `None`. What is left out of `address`, `tls`, `credentials` and `tenant_ids` is read from the
+    usual `CAMUNDA_*` and `ZEEBE_*` variables. Making a source connects to nothing, and it can be
+    used again after `close`.
+
+    Args:
+        address: The gateway, as `host:port` or a `grpc://` or `grpcs://` URL.
+        job_type: The type in the service task's definition.
+        worker: The name that the broker records for us. By default the host's.
+        tls: `True`, a `Tls`, or `False` for plaintext. Unless it is chosen somewhere, plaintext
+            is used only on loopback and without credentials.
+        credentials: `BasicAuth` or `OAuth`.
+        tenant_ids: Whose jobs to take, if the cluster has tenants.
+        fetch_variables: The variables to put in the payload. By default all.
+        lease: Seconds after which the jobs of a silent worker go to others: the job timeout.
+        retry_delay: Seconds until a failed job is tried again, if it has retries left.
+        timeout: Seconds to wait for the gateway or the token URL to answer.
+    """
+
+    lease: float
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        job_type: str,
+        worker: str | None = None,
+        tls: bool | Tls | None = None,
+        credentials: BasicAuth | OAuth | None = None,
+        tenant_ids: Iterable[str] | None = None,
+        fetch_variables: Iterable[str] = (),
+        lease: float = 60.0,
+        retry_delay: float = 1.0,
+        timeout: float = 10.0,
+    ) -> None:
+        with needs_extra("zeebe"):
+            from batchpool.stream.sources.zeebe._gateway import Gateway
+        self.lease = check_seconds("lease", lease)
+        self._retry_delay = check_seconds("retry_delay", retry_delay, zero=True)
+        self._wanted = {
+            "type": check_name("job_type", job_type),
+            "worker": check_name("worker", socket.gethostname() if worker is None else worker),
+            "timeout": milliseconds(lease),
+            "fetchVariable": check_names("fetch_variables", fetch_variables),
+            "tenantIds": find_tenants(tenant_ids),
+        }
+        self._endpoint = find_endpoint(address, tls, credentials)
+        self._gateway = Gateway(self._endpoint, check_seconds("timeout", timeout))
+        self._clock_lead = -math.inf  # How far the broker's clock is ahead of ours, at least.
+
+    def __repr__(self) -> str:
+        scheme = "grpcs" if self._endpoint.tls else "grpc"
+        return f"<ZeebeSource {scheme}://{self._endpoint.target} job_type={self._wanted['type']!r}>"
+
+    def open(self) -> ClosableJobs:
+        """Have the gateway push jobs, on a new connection."""
+        return _Stream(self, self._gateway.open_stream(**self._wanted))
+
+    def poll(self, limit: int) -> list[Job]:
+        """Activate up to `limit` jobs, without long polling."""
+        activated = self._gateway.activate_jobs(
+            **self._wanted, maxJobsToActivate=limit, requestTimeout=-1
+        )
+        return [self._decode(message, is_fresh=True) for message in activated]
+
+    def complete(self, job: Job, result: Any) -> None:
+        """Complete the job, with `result` as its variables."""
+        variables = _variables_as_json("the result", result)
+        self._gateway.tell("CompleteJob", jobKey=job.key, variables=variables)
+
+    def fail(self, job: Job, error: BaseException) -> None:
+        """Throw a `BpmnError`; for any other, use up a retry. With none left, it is an incident."""
+        if isinstance(error, BpmnError):
+            self._gateway.tell(
+                "ThrowError",
+                jobKey=job.key,
+                errorCode=error.code,
+                errorMessage=storable(str(error.message)),
+                variables=_variables_as_json("variables", error.variables),
+            )
+            return
+        self._gateway.tell(
+            "FailJob",
+            jobKey=job.key,
+            retries=0 if job.error else max(job.metadata["retries"] - 1, 0),
+            errorMessage=describe(error),
+            retryBackOff=milliseconds(self._retry_delay),
+        )
+
+    def release(self, job: Job) -> None:
+        """Fail the job with its retries as they were, which offers it again at once."""
+        self._gateway.tell(
+            "FailJob",
+            jobKey=job.key,
+            retries=job.metadata["retries"],
+            errorMessage="handed back by a worker that did not start it",
+        )
+
+    def extend(self, job: Job) -> None:
+        """Set the job's timeout to `lease` seconds from now."""
+        self._gateway.tell("UpdateJobTimeout", jobKey=job.key, timeout=milliseconds(self.lease))
+
+    def is_transient(self, error: BaseException) -> bool:
+        """Backpressure and trouble with the network, the gateway or the token URL are."""
+        from batchpool.stream.sources.zeebe._gateway import is_transient
+
+        return is_transient(error)
+
+    def close(self) -> None:
+        """Disconnect."""
+        self._gateway.close()
+
+    def _decode(self, message: Any, *, is_fresh: bool) -> Job:
+        variables, headers, error = None, {}, None
+        try:
+            headers = _object_from_json("the custom headers", message.customHeaders)
+            variables = _object_from_json("the variables", message.variables)
+        except ValueError as problem:
+            error = problem
+        return Job(
+            message.key,
+            variables,
+            headers=headers,
+            deadline=self._on_our_clock(message.deadline / 1000, is_fresh),
+            error=error,
+            metadata={
+                "retries": message.retries,
+                "tenant_id": message.tenantId,
+                "bpmn_process_id": message.bpmnProcessId,
+                "process_definition_key": message.processDefinitionKey,
+                "process_definition_version": message.processDefinitionVersion,
+                "process_instance_key": message.processInstanceKey,
+                "element_id": message.elementId,
+                "element_instance_key": message.elementInstanceKey,
+            },
+        )
+
+    def _on_our_clock(self, deadline: float, is_fresh: bool) -> float:
+        # Taken as it is, a deadline from a broker whose clock is behind would make us drop every
+        # job as expired. A fresh job has a whole lease left, which shows how the clocks differ.
+        lead = deadline - self.lease - time.time()
+        self._clock_lead = lead if is_fresh else max(self._clock_lead, lead)
+        return deadline - self._clock_lead
+
+
+class _Stream:
+    def __init__(self, source: ZeebeSource, pushed: PushedJobs) -> None:
+        self._source = source
+        self._pushed = pushed
+
+    def __iter__(self) -> Iterator[Job]:
+        asked_at = time.monotonic()
+        for message in self._pushed:
+            yield self._source._decode(message, is_fresh=time.monotonic() > asked_at + _FRESH_AFTER)
+            asked_at = time.monotonic()
+
+    def close(self) -> None:
+        for message in self._pushed.close():
+            job = self._source._decode(message, is_fresh=False)
+            if job.deadline and job.deadline > time.time():  # Or it may be another worker's now.
+                with contextlib.suppress(JobLostError):
+                    self._source.release(job)
+
+
+def _object_from_json(what: str, text: str) -> dict[str, Any]:
+    value = from_json(what, text or "{}")
+    if not isinstance(value, dict):
+        raise ValueError(f"{what} must be a JSON object, not a {type(value).__name__}")
+    return value
+
+
+def _variables_as_json(what: str, variables: object) -> str:
+    if variables is None:
+        return "{}"
+    if not isinstance(variables, Mapping):
+        raise TypeError(f"{what} must be a mapping or None, not {type(variables).__name__}")
+    return to_json(what, dict(variables))
