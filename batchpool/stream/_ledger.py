@@ -24,7 +24,7 @@ class HeldJob:
 
 
 class Ledger:
-    """A job is first buffered, then running, then being reported; it takes up room throughout."""
+    """A job is first buffered, then running, then being reported, and then forgotten."""
 
     def __init__(self, max_active: int, lease: float | None) -> None:
         self._max_active = max_active
@@ -47,8 +47,9 @@ class Ledger:
 
     @property
     def room(self) -> int:
-        """How many more jobs to ask for."""
-        return max(self._max_active - len(self._held), 0)
+        """How many more jobs to ask for. Reading overlaps reporting, but cannot outrun it."""
+        behind = min(self.reporting, self._max_active)
+        return max(self._max_active - len(self._held) + behind, 0)
 
     def admit(self, jobs: Sequence[Job], now: float, wall_time: float) -> None:
         """Take in jobs that arrived at `now`, when `time.time()` was `wall_time`."""

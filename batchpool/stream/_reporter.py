@@ -29,8 +29,9 @@ class Reporter:
         self._ledger = ledger
         self._calls = calls
         self._batch_size = source.batch_size
-        # A job may have both its outcome and an extension under way.
-        self._free_calls = 2 * max_active if source.batch_size == 1 else 1
+        # Enough for an outcome and an extension of each active job. With large batches that is
+        # one call at a time, and reports gather while it is under way.
+        self._free_calls = math.ceil(2 * max_active / source.batch_size)
         self._ready: deque[_Item] = deque()
         self._delayed: list[tuple[float, int, _Item]] = []
         self._order = itertools.count()
@@ -104,9 +105,7 @@ class Reporter:
         is_lost = isinstance(error, JobLostError)
         if is_transient and not is_lost and self._retry(held, report):
             if held.failed_reports == 1:
-                logger.warning(
-                    "Could not %s job %r, and will retry: %r", action, job.key, error
-                )
+                logger.warning("Could not %s job %r, and will retry: %r", action, job.key, error)
         elif action == "complete" and not is_transient and not is_lost:
             logger.warning("Job %r failed, since its result was rejected: %r", job.key, error)
             self.add(held, Report("fail", job, error))

@@ -65,8 +65,8 @@ class JobSource(ABC):
 
     Attributes:
         lease: For how many seconds `extend` keeps a job, or `None` if leases cannot be extended.
-        batch_size: The most reports that one call of `report` is given. At 1, many calls run side
-            by side. Above 1, one runs at a time, and reports gather meanwhile.
+        batch_size: The most reports that one call of `report` is given. The larger it is, the
+            fewer calls run side by side.
     """
 
     lease: float | None = None

@@ -9,7 +9,35 @@ import traceback
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
+from batchpool.stream import Job, JobSource, Report
+
 _ERROR_CHARACTERS = 4000
+
+
+class BatchingSource(JobSource):
+    """A source that says everything through its own `report`."""
+
+    lease: float
+
+    def complete(self, job: Job, result: Any) -> None:
+        """Record that the job is done."""
+        self._report_or_raise(Report("complete", job, result))
+
+    def fail(self, job: Job, error: BaseException) -> None:
+        """Record that an attempt at the job failed."""
+        self._report_or_raise(Report("fail", job, error))
+
+    def release(self, job: Job) -> None:
+        """Offer the job to any consumer, with its attempts as they were."""
+        self._report_or_raise(Report("release", job))
+
+    def extend(self, job: Job) -> None:
+        """Keep the job for `lease` seconds from now."""
+        self._report_or_raise(Report("extend", job))
+
+    def _report_or_raise(self, report: Report) -> None:
+        if (error := self.report([report])[0]) is not None:
+            raise error
 
 
 @contextlib.contextmanager

@@ -9,9 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from batchpool._options import check_count, check_seconds
-from batchpool.stream import Backoff, Job, JobLostError, JobReader, JobSource, Report
+from batchpool.stream import Backoff, Job, JobLostError, JobReader, Report
 from batchpool.stream._threads import logger
 from batchpool.stream.sources._common import (
+    BatchingSource,
     check_name,
     describe,
     from_json,
@@ -30,7 +31,7 @@ _MAX_RESULT_BYTES = 512 * 2**20  # Redis hangs up on a longer string.
 _DEFAULT_RETRY = Backoff(1.0, 300.0)
 
 
-class RedisSource(JobSource):
+class RedisSource(BatchingSource):
     """Jobs from a Redis stream, shared among all consumers that name the same group.
 
     A job is an entry whose `payload` field holds JSON; its other fields are the headers. Making
@@ -48,7 +49,6 @@ class RedisSource(JobSource):
         timeout: Seconds to wait for Redis to connect or answer.
     """
 
-    lease: float
     batch_size = 500
 
     def __init__(
@@ -119,22 +119,6 @@ class RedisSource(JobSource):
         """Take up to `limit` jobs: those due for another attempt first, then new ones."""
         with self._poll_lock:
             return self._fetch(self._group, limit, wait=False)
-
-    def complete(self, job: Job, result: Any) -> None:
-        """Acknowledge the job, and add its result to the result stream if there is one."""
-        self._report_or_raise(Report("complete", job, result))
-
-    def fail(self, job: Job, error: BaseException) -> None:
-        """Put the job off until its next attempt, or move it to the dead letters."""
-        self._report_or_raise(Report("fail", job, error))
-
-    def release(self, job: Job) -> None:
-        """Let any consumer claim the job, with its attempts as they were."""
-        self._report_or_raise(Report("release", job))
-
-    def extend(self, job: Job) -> None:
-        """Renew the lease, unless another consumer has claimed the job."""
-        self._report_or_raise(Report("extend", job))
 
     def report(self, reports: Sequence[Report]) -> list[Exception | None]:
         """Send all the reports in one request, or two if some are bare acknowledgements."""
@@ -236,10 +220,6 @@ class RedisSource(JobSource):
             return "bury", key, attempt, describe(value)
         # Each delay is a consumer in Redis, so jitter would make one for every job.
         return "retry", key, attempt, milliseconds(self._retry.delay(attempt, jitter=False))
-
-    def _report_or_raise(self, report: Report) -> None:
-        if (error := self.report([report])[0]) is not None:
-            raise error
 
 
 class _Reader(JobReader):

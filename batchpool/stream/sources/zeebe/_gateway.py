@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +18,8 @@ from batchpool.stream.sources.zeebe._settings import Endpoint
 
 T = TypeVar("T")
 
+Command = tuple[str, dict[str, object]]  # The method, and the fields of its request.
+
 _CHANNEL_OPTIONS = (
     # The gateway hangs up on pings less than 30 s apart, and by default gRPC stops after two.
     ("grpc.keepalive_time_ms", 45_000),
@@ -28,6 +30,8 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 2_000),
     # The default of 4 MiB is also the gateway's, whose limit may have been raised.
     ("grpc.max_receive_message_length", -1),
+    # We repeat calls ourselves, knowing which are still worth it.
+    ("grpc.enable_retries", 0),
     # A new channel must mean a new connection, not a share in one that has died silently.
     ("grpc.use_local_subchannel_pool", 1),
 )
@@ -109,15 +113,28 @@ class Gateway:
 
         return self._command(activate)
 
-    def tell(self, method: str, **fields: object) -> None:
-        """Send one of the commands about a job."""
-        request = _request(method, fields)
-        try:
-            self._command(lambda stub, auth: getattr(stub, method)(request, self._timeout, auth))
-        except grpc.RpcError as error:
-            if error.code() in _JOB_IS_GONE:
-                raise JobLostError(f"{error.code().name}: {error.details()}") from None
-            raise
+    def tell(self, commands: Mapping[int, Command]) -> dict[int, Exception | None]:
+        """Send commands about jobs side by side, and return the error of each or `None`."""
+        errors: dict[int, Exception | None] = {}
+        unsent = dict(commands)
+
+        def send(stub: Any, metadata: Metadata) -> None:
+            calls = {
+                index: getattr(stub, name).future(_request(name, fields), self._timeout, metadata)
+                for index, (name, fields) in unsent.items()
+            }
+            codes = {index: call.code() for index, call in calls.items()}
+            for index, code in codes.items():
+                errors[index] = _error_of(calls[index])
+                if code != _Code.UNAUTHENTICATED:
+                    del unsent[index]
+            for index, code in codes.items():
+                if code in (_Code.UNAUTHENTICATED, _Code.DEADLINE_EXCEEDED):
+                    raise calls[index]  # For a new token or a new channel.
+
+        with contextlib.suppress(grpc.RpcError):
+            self._command(send)
+        return errors
 
     def close(self) -> None:
         if commands := self._commands:
@@ -199,6 +216,12 @@ class PushedJobs:
                     unread.append(message)
             cancel.cancel()
         return unread
+
+
+def _error_of(call: Any) -> Exception | None:
+    if call.code() in _JOB_IS_GONE:
+        return JobLostError(f"{call.code().name}: {call.details()}")
+    return None if call.code() == _Code.OK else call
 
 
 def _request(method: str, fields: dict[str, object]) -> Any:

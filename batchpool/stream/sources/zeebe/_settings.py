@@ -149,9 +149,7 @@ def _address() -> str:
 def _credentials(*, is_saas: bool) -> BasicAuth | OAuth | None:
     client_id_names = ("CAMUNDA_CLIENT_ID", "ZEEBE_CLIENT_ID")
     if strategy := _variable("CAMUNDA_AUTH_STRATEGY"):
-        strategy = check_choice(
-            "CAMUNDA_AUTH_STRATEGY", strategy.upper(), _STRATEGIES
-        )
+        strategy = check_choice("CAMUNDA_AUTH_STRATEGY", strategy.upper(), _STRATEGIES)
     elif _variable(*client_id_names):
         strategy = "OAUTH"
     elif _variable("CAMUNDA_BASIC_AUTH_USERNAME"):

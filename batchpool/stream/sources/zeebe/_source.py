@@ -1,16 +1,16 @@
 from __future__ import annotations
 
-import contextlib
 import math
 import socket
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from batchpool._options import check_seconds
-from batchpool.stream import Job, JobLostError, JobSource
+from batchpool.stream import Job, Report
 from batchpool.stream._source import ClosableJobs
 from batchpool.stream.sources._common import (
+    BatchingSource,
     check_name,
     describe,
     from_json,
@@ -29,7 +29,7 @@ from batchpool.stream.sources.zeebe._settings import (
 )
 
 if TYPE_CHECKING:
-    from batchpool.stream.sources.zeebe._gateway import PushedJobs
+    from batchpool.stream.sources.zeebe._gateway import Command, PushedJobs
 
 # A job that we had to wait this long for was not lying in a buffer.
 _FRESH_AFTER = 0.05
@@ -57,7 +57,7 @@ class BpmnError(Exception):
         return f"{self.code}: {self.message}" if self.message else self.code
 
 
-class ZeebeSource(JobSource):
+class ZeebeSource(BatchingSource):
     """The jobs of one type from Camunda 8.
 
     A job's payload is its variables, and a handler returns the variables to set: a mapping, or
@@ -79,7 +79,7 @@ class ZeebeSource(JobSource):
         timeout: Seconds to wait for the gateway or the token URL to answer.
     """
 
-    lease: float
+    batch_size = 32
 
     def __init__(
         self,
@@ -125,42 +125,17 @@ class ZeebeSource(JobSource):
         )
         return [self._decode(message, is_fresh=True) for message in activated]
 
-    def complete(self, job: Job, result: Any) -> None:
-        """Complete the job, with `result` as its variables."""
-        variables = _variables_as_json("the result", result)
-        self._gateway.tell("CompleteJob", jobKey=job.key, variables=variables)
-
-    def fail(self, job: Job, error: BaseException) -> None:
-        """Throw a `BpmnError`; for any other, use up a retry. With none left, it is an incident."""
-        if isinstance(error, BpmnError):
-            self._gateway.tell(
-                "ThrowError",
-                jobKey=job.key,
-                errorCode=error.code,
-                errorMessage=storable(str(error.message)),
-                variables=_variables_as_json("variables", error.variables),
-            )
-            return
-        self._gateway.tell(
-            "FailJob",
-            jobKey=job.key,
-            retries=0 if job.error else max(job.metadata["retries"] - 1, 0),
-            errorMessage=describe(error),
-            retryBackOff=milliseconds(self._retry_delay),
-        )
-
-    def release(self, job: Job) -> None:
-        """Fail the job with its retries as they were, which offers it again at once."""
-        self._gateway.tell(
-            "FailJob",
-            jobKey=job.key,
-            retries=job.metadata["retries"],
-            errorMessage="handed back by a worker that did not start it",
-        )
-
-    def extend(self, job: Job) -> None:
-        """Set the job's timeout to `lease` seconds from now."""
-        self._gateway.tell("UpdateJobTimeout", jobKey=job.key, timeout=milliseconds(self.lease))
+    def report(self, reports: Sequence[Report]) -> list[Exception | None]:
+        """Send a command for each report, all before waiting for the first answer."""
+        errors: dict[int, Exception | None] = {}
+        commands: dict[int, Command] = {}
+        for index, report in enumerate(reports):
+            try:
+                commands[index] = self._command_for(report)
+            except Exception as error:
+                errors[index] = error
+        errors.update(self._gateway.tell(commands))
+        return [errors[index] for index in range(len(reports))]
 
     def is_transient(self, error: BaseException) -> bool:
         """Backpressure and trouble with the network, the gateway or the token URL are."""
@@ -171,6 +146,34 @@ class ZeebeSource(JobSource):
     def close(self) -> None:
         """Disconnect."""
         self._gateway.close()
+
+    def _command_for(self, report: Report) -> Command:
+        action, job, value = report
+        if action == "complete":
+            variables = _variables_as_json("the result", value)
+            return "CompleteJob", {"jobKey": job.key, "variables": variables}
+        if action == "extend":
+            return "UpdateJobTimeout", {"jobKey": job.key, "timeout": milliseconds(self.lease)}
+        if action == "release":
+            # Zeebe has no command for this, but a failure costs only the retries that we say.
+            return "FailJob", {
+                "jobKey": job.key,
+                "retries": job.metadata["retries"],
+                "errorMessage": "handed back by a worker that did not start it",
+            }
+        if isinstance(value, BpmnError):
+            return "ThrowError", {
+                "jobKey": job.key,
+                "errorCode": value.code,
+                "errorMessage": storable(str(value.message)),
+                "variables": _variables_as_json("variables", value.variables),
+            }
+        return "FailJob", {
+            "jobKey": job.key,
+            "retries": 0 if job.error else max(job.metadata["retries"] - 1, 0),
+            "errorMessage": describe(value),
+            "retryBackOff": milliseconds(self._retry_delay),
+        }
 
     def _decode(self, message: Any, *, is_fresh: bool) -> Job:
         variables, headers, error = None, {}, None
@@ -217,11 +220,11 @@ class _Stream:
             asked_at = time.monotonic()
 
     def close(self) -> None:
-        for message in self._pushed.close():
-            job = self._source._decode(message, is_fresh=False)
-            if job.deadline and job.deadline > time.time():  # Or it may be another worker's now.
-                with contextlib.suppress(JobLostError):
-                    self._source.release(job)
+        unread = [self._source._decode(message, is_fresh=False) for message in self._pushed.close()]
+        # Past its deadline, a job may be another worker's.
+        ours = [job for job in unread if job.deadline and job.deadline > time.time()]
+        if ours:
+            self._source.report([Report("release", job) for job in ours])
 
 
 def _object_from_json(what: str, text: str) -> dict[str, Any]:
