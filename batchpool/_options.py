@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -51,8 +52,6 @@ def check_function(name: str, value: T, *, optional: bool = False) -> T:
 
 
 def _is_async(function: object) -> bool:
-    import inspect  # Slow to import, and many programs never get here.
-
     return any(
         inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate)
         for candidate in (function, type(function).__call__)
@@ -61,3 +60,14 @@ def _is_async(function: object) -> bool:
 
 def _or_none(optional: bool) -> str:
     return ", or None" if optional else ""
+
+
+def check_names(call: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is not `known`, and suggest the nearest that is."""
+    for name in given:
+        if name not in known:
+            import difflib  # Only a mistake pays for it.
+
+            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+            advice = f"did you mean {nearest[0]}?" if nearest else f"it has {', '.join(known)}"
+            raise TypeError(f"{call} has no option {name}; {advice}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ _QUOTED_CHARACTERS = 1000
 class BatchPoolError(Exception):
     """The base of all errors. They can be pickled, and carry what is known of their cause.
 
-    The message quotes the end of stderr but never the command, which may hold secrets.
+    The message quotes the end of the output but never the command, which may hold secrets.
 
     Attributes:
         command: The task's command, as it was given.
@@ -44,22 +45,26 @@ class BatchPoolError(Exception):
         self.stdout_tail = stdout_tail
         self.stderr_tail = stderr_tail
 
+    def quote(self, stdout: bytes | bytearray, stderr: bytes | bytearray, encoding: str) -> None:
+        """Set the two tails from a worker's output."""
+        self.stdout_tail = stdout[-TAIL_BYTES:].decode(encoding, "replace")
+        self.stderr_tail = stderr[-TAIL_BYTES:].decode(encoding, "replace")
+
     def __str__(self) -> str:
-        stderr = self.stderr_tail.strip()[-_QUOTED_CHARACTERS:]
-        return f"{self.args[0]}; stderr: {stderr}" if stderr else str(self.args[0])
+        for stream, tail in (("stderr", self.stderr_tail), ("stdout", self.stdout_tail)):
+            if quoted := tail.strip()[-_QUOTED_CHARACTERS:]:
+                # Binary output is escaped, so that it cannot garble a terminal or a log.
+                readable = "".join(quoted.split()).isprintable()
+                return f"{self.args[0]}; {stream}: {quoted if readable else repr(quoted[-80:])}"
+        return str(self.args[0])
 
 
 class CommandFailedError(BatchPoolError):
     """The tool answered with its fail token. `reply` is its whole answer."""
 
-    def __init__(self, message: str, reply: Reply, command: str | bytes | None = None) -> None:
-        super().__init__(
-            message,
-            command=command,
-            pid=reply.pid,
-            stdout_tail=reply.stdout_bytes[-TAIL_BYTES:].decode(reply.encoding, "replace"),
-            stderr_tail=reply.stderr_bytes[-TAIL_BYTES:].decode(reply.encoding, "replace"),
-        )
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message, command=reply.command, pid=reply.pid)
+        self.quote(reply.stdout_bytes, reply.stderr_bytes, reply.encoding)
         self.reply = reply
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -83,7 +88,13 @@ class WorkerDiedError(BatchPoolError):
 
 
 class WorkerStartError(BatchPoolError):
-    """The program could not be started, or did not pass its version or setup commands."""
+    """The program could not be started, or did not pass its version or setup commands.
+
+    Attributes:
+        argv: What was run.
+    """
+
+    argv: Sequence[str] = ()
 
 
 class ProtocolError(BatchPoolError):

@@ -1,0 +1,86 @@
+"""The patterns that end a reply, and the ids that make them unique."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from collections.abc import Iterator
+from typing import Literal
+
+ID_MARK = "{{id}}"
+ID_DIGITS = 18  # Fits a signed 64-bit number, for tools that take it as one.
+_ID_GROUP = "batchpool_id"
+
+Meaning = Literal["pass", "fail", "fence"]
+
+_LEADING_FLAGS = re.compile(r"(?:\(\?[aiLmsux]+\))*")
+# Plain characters at the start of a pattern, up to one that a quantifier could make optional.
+_LITERAL_PREFIX = re.compile(r"\^?((?:(?:\\\W|[^\\.^$*+?()\[|{]|\{(?![\d,]))(?![*?]|\{[\d,]))*)")
+
+
+def fresh_ids() -> Iterator[bytes]:
+    """Yield unpredictable runs of digits, all of one length and none with a leading zero."""
+    lowest = 10 ** (ID_DIGITS - 1)
+    span = 9 * lowest
+    while True:
+        numbers = struct.unpack("256Q", os.urandom(256 * 8))
+        yield from [b"%d" % (lowest + number % span) for number in numbers]
+
+
+class Token:
+    """One of a program's patterns, compiled once.
+
+    Attributes:
+        prefix: Bytes that every match starts with, perhaps none. They find candidate lines at the
+            speed of a memory search, so that most output is never decoded.
+        whole_line: Whether a match must span its line.
+    """
+
+    def __init__(
+        self, option: str, pattern: str | re.Pattern[str], meaning: Meaning, encoding: str
+    ) -> None:
+        source, flags = (
+            (pattern.pattern, pattern.flags) if isinstance(pattern, re.Pattern) else (pattern, 0)
+        )
+        if not isinstance(source, str):
+            raise TypeError(f"{option} must be a str or a compiled str pattern, not {pattern!r}")
+        if not source.strip():
+            raise ValueError(f"{option} may not be blank")
+        if isinstance(pattern, str) and re.search(r"[\r\n]", source):
+            raise ValueError(f"{option} is matched within a line: leave out the line ending")
+
+        self.meaning = meaning
+        self.has_id = ID_MARK in source
+        self.whole_line = isinstance(pattern, str) and not self.has_id
+        source = source.replace(ID_MARK, f"(?P<{_ID_GROUP}>[0-9]{{{ID_DIGITS}}})", 1)
+        source = source.replace(ID_MARK, f"(?P={_ID_GROUP})")
+        try:
+            self.anywhere = re.compile(source, flags)
+        except re.error as error:
+            raise ValueError(f"{option} is not a valid regular expression: {error}") from None
+
+        if self.whole_line:
+            self._find = self.anywhere.fullmatch
+        elif isinstance(pattern, str):
+            fragment = _LEADING_FLAGS.sub("", source, count=1)
+            self._find = re.compile(f"(?:{fragment})\\Z", self.anywhere.flags).search
+        else:
+            self._find = self.anywhere.search
+        self.group_names = [name for name in self.anywhere.groupindex if name != _ID_GROUP]
+        self.prefix = _literal_prefix(self.anywhere).encode(encoding, "surrogateescape")
+
+    def match(self, line: str, task_id: bytes) -> re.Match[str] | None:
+        """Find this token, with the task's own id, in a line that has lost its ending."""
+        match = self._find(line)
+        if self.has_id:
+            while match and match[_ID_GROUP] != task_id.decode():
+                match = self._find(line, match.start() + 1)
+        return match
+
+
+def _literal_prefix(regex: re.Pattern[str]) -> str:
+    literal = _LITERAL_PREFIX.match(regex.pattern)
+    if not literal or "|" in regex.pattern or regex.flags & (re.IGNORECASE | re.VERBOSE):
+        return ""
+    return re.sub(r"\\(.)", r"\1", literal[1])
