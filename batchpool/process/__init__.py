@@ -1,0 +1,1 @@
+"""One child process: spawning, pipes, reader threads, stopping, and the orphan guard."""

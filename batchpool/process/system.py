@@ -1,0 +1,157 @@
+"""Everything that differs between Linux, macOS and Windows.
+
+Here and elsewhere, `select`, `subprocess`, `threading`, `queue` and `time` are used through their
+modules at the time of the call, because gevent may patch them after batchpool is imported.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import select
+import signal
+import struct
+import subprocess
+import sys
+import time
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+DEFAULT_STREAM_FLUSH = {"darwin": 0.1, "win32": 0.2}.get(sys.platform, 0.03)
+# Longer waits overflow the system's timers. Whoever waits simply waits again.
+LONGEST_WAIT = 86400.0
+
+# The number of the `read` system call, where /proc shows what a process is blocked in.
+_READ_CALLS = {"x86_64": 0, "aarch64": 63, "riscv64": 63, "loongarch64": 63}
+READ_CALL: int | None = None
+if sys.platform == "linux":
+    READ_CALL = _READ_CALLS.get(os.uname().machine, 3)
+
+
+def usable_cpus() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+if sys.platform != "win32":
+    import fcntl
+    import termios
+
+    GUARD_SHELL: str | None = "/bin/sh"
+    # In a session of its own, a worker gets no Ctrl-C from the terminal and leads a process group.
+    DETACHED: dict[str, Any] = {"start_new_session": True}
+    KILL: int = signal.SIGKILL
+    READABLE, WRITABLE = select.POLLIN, select.POLLOUT
+
+    def new_poller() -> select.poll:
+        return select.poll()
+
+    def set_nonblocking(descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+
+    def write_some(descriptor: int, data: bytes | bytearray) -> int:
+        try:
+            return os.write(descriptor, data)
+        except BlockingIOError:
+            return 0
+
+    def bytes_in_pipe(descriptor: int) -> int:
+        """On a writing end this is 0 except on Linux, which errs towards "it was read"."""
+        return int(struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))[0])
+
+    def signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number)
+
+    def wait_for_exit(process: subprocess.Popen[bytes]) -> None:
+        """Where possible, leave the process unreaped, so that its pid cannot be reused yet."""
+        # Under gevent, threads are greenlets, and `waitid` would freeze them all.
+        if hasattr(os, "waitid") and not type(process).__module__.startswith("gevent"):
+            with contextlib.suppress(ChildProcessError):  # The host reaps or ignores children.
+                os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        else:
+            process.wait()
+
+    def yield_processor() -> None:
+        os.sched_yield()
+
+    def interruptible_get(source: queue.SimpleQueue[T]) -> T:
+        return source.get()
+
+else:
+    import _winapi
+    import msvcrt
+
+    GUARD_SHELL = None
+    DETACHED = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+    KILL = signal.SIGTERM
+    READABLE, WRITABLE = 1, 4
+    _HUNG_UP = 16
+    _PIPE_NOWAIT = 1
+
+    class _PeekingPoller:
+        """Windows cannot wait on several pipes, so this peeks at them, less and less often."""
+
+        def __init__(self) -> None:
+            self._watched: dict[int, int] = {}
+
+        def register(self, descriptor: int, event: int) -> None:
+            self._watched[descriptor] = event
+
+        def unregister(self, descriptor: int) -> None:
+            del self._watched[descriptor]
+
+        def poll(self, milliseconds: float | None = None) -> list[tuple[int, int]]:
+            end = None if milliseconds is None else time.monotonic() + milliseconds / 1000
+            pause = 0.0005
+            while True:
+                states = [(fd, self._state(fd, event)) for fd, event in self._watched.items()]
+                ready = [(fd, state) for fd, state in states if state]
+                if ready or (end is not None and time.monotonic() >= end):
+                    return ready
+                time.sleep(pause := min(pause * 2, 0.02))
+
+        def _state(self, descriptor: int, event: int) -> int:
+            if event == WRITABLE:
+                time.sleep(0.001)
+                return WRITABLE
+            try:
+                return READABLE if _peek(descriptor) else 0
+            except OSError:
+                return _HUNG_UP
+
+    def _peek(descriptor: int) -> int:
+        return _winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0]  # type: ignore[return-value]
+
+    def new_poller() -> _PeekingPoller:
+        return _PeekingPoller()
+
+    def set_nonblocking(descriptor: int) -> None:
+        _winapi.SetNamedPipeHandleState(msvcrt.get_osfhandle(descriptor), _PIPE_NOWAIT, None, None)
+
+    def write_some(descriptor: int, data: bytes | bytearray) -> int:
+        # A pipe in this mode takes a write whole or not at all, so it must fit the pipe's buffer.
+        return _winapi.WriteFile(msvcrt.get_osfhandle(descriptor), bytes(data[:4096]))[0]
+
+    def bytes_in_pipe(descriptor: int) -> int:
+        try:
+            return _peek(descriptor)
+        except OSError:
+            return 0
+
+    def signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+        process.kill()
+
+    def wait_for_exit(process: subprocess.Popen[bytes]) -> None:
+        process.wait()
+
+    def yield_processor() -> None:
+        time.sleep(0)
+
+    def interruptible_get(source: queue.SimpleQueue[T]) -> T:
+        while True:  # An untimed wait would ignore Ctrl-C.
+            with contextlib.suppress(queue.Empty):
+                return source.get(timeout=0.25)
