@@ -83,7 +83,7 @@ class Connection:
             _close(stream)
             return None
         self.opened_at = time.monotonic()
-        self._coordinator.note_stream_opened(is_pushed=not isinstance(stream, JobReader))
+        self._coordinator.note_stream_opened()
         self._on_change()
         return stream
 
@@ -117,7 +117,7 @@ class Connection:
 
     def _deliver(self, jobs: Iterable[Job]) -> None:
         self.waiting_since = time.monotonic()
-        if self._coordinator.deliver(jobs):
+        if self._coordinator.deliver(jobs, is_pushed=True):
             self.has_delivered = True
 
 

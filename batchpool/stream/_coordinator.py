@@ -53,7 +53,6 @@ class Coordinator:
         self.ledger = Ledger(max_active, source.lease)
         self.reporter = Reporter(source, self.ledger, self._calls, max_active)
         self._grant: Callable[[int], None] | None = None
-        self._is_pushed_to = False
         self._is_stream_over = False
         self._abandon_intake_at = math.inf
         self._delivery_lock = threading.Lock()
@@ -69,8 +68,8 @@ class Coordinator:
         self.is_stop_requested = True
         self._post((self._end_intake, ()))
 
-    def note_stream_opened(self, *, is_pushed: bool) -> None:
-        self._post((self._on_stream_opened, (is_pushed,)))
+    def note_stream_opened(self) -> None:
+        self._post((self._on_stream_opened, ()))
 
     def note_stream_over(self) -> None:
         """No stream is open, and none will be."""
@@ -80,7 +79,7 @@ class Coordinator:
         """Have `grant` called with a number of jobs to read, once there is room for any."""
         self._post((self._on_room_wanted, (grant,)))
 
-    def deliver(self, delivered: Iterable[Job]) -> int:
+    def deliver(self, delivered: Iterable[Job], *, is_pushed: bool) -> int:
         """Take in jobs from a read or a poll, and return their number."""
         jobs = check_jobs(delivered)
         if not jobs:
@@ -89,6 +88,8 @@ class Coordinator:
             is_too_late = self._is_finished
             if not is_too_late:
                 self._post((self.ledger.admit, (jobs, time.monotonic(), time.time())))
+                if is_pushed and (delay := self._source.poll_after_push):
+                    self._post((self._poller.poll_within, (delay,)))
         if is_too_late:
             for job in jobs:
                 run_callback("Handing back a late job", self._source.release, job)
@@ -142,13 +143,9 @@ class Coordinator:
         # What they bring beyond it waits in the buffer: max_active jobs at the most.
         room = self.ledger.room
         self._poller.poll_if_due(room)
-        if self._grant is None:
-            return
-        if room:
+        if room and self._grant is not None:
             grant, self._grant = self._grant, None
             grant(room)
-        elif self._is_pushed_to:
-            self._poller.catch_up()
 
     def _try_to_finish(self) -> bool:
         if not self._is_stream_over or self.ledger:
@@ -159,8 +156,7 @@ class Coordinator:
             self._is_finished = self._inbox.empty()
         return self._is_finished
 
-    def _on_stream_opened(self, is_pushed: bool) -> None:
-        self._is_pushed_to = is_pushed
+    def _on_stream_opened(self) -> None:
         self._poller.backfill()
         if not self.is_ending:
             self._poller.poll_if_due(self.ledger.room)  # The next message may end the stream.
@@ -193,7 +189,7 @@ class Coordinator:
         self._post((self._on_outcome, (held, report)))
 
     def _poll(self, limit: int) -> int:
-        return self.deliver(self._source.poll(limit))
+        return self.deliver(self._source.poll(limit), is_pushed=False)
 
     def _close_source(self) -> None:
         run_callback("Closing the source", self._source.close)

@@ -225,4 +225,5 @@ def _check_source(source: JobSource) -> None:
     if inspect.isgeneratorfunction(source.open):
         raise TypeError(NOT_A_STREAM)
     check_seconds("source.lease", source.lease, optional=True)
+    check_seconds("source.poll_after_push", source.poll_after_push, optional=True)
     check_count("source.batch_size", source.batch_size)

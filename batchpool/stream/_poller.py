@@ -8,8 +8,6 @@ from batchpool.stream._backoff import Backoff
 from batchpool.stream._calls import Calls
 from batchpool.stream._threads import logger
 
-_CATCH_UP_DELAY = 0.25
-
 
 class Poller:
     """Decides when to poll, one poll at a time. Only the coordinator calls it."""
@@ -39,10 +37,10 @@ class Poller:
         """Poll as soon as there is room. A poll already under way may have been too early."""
         self._plan(0)
 
-    def catch_up(self) -> None:
-        """Poll soon: a broker does not push again the jobs that we had no room for."""
+    def poll_within(self, delay: float) -> None:
+        """Bring the next poll forward, unless polls are failing and backing off."""
         if not self._failures:
-            self._plan(_CATCH_UP_DELAY)
+            self._plan(delay)
 
     def poll_if_due(self, room: int) -> None:
         if room and self.next_poll <= time.monotonic():

@@ -67,10 +67,13 @@ class JobSource(ABC):
         lease: For how many seconds `extend` keeps a job, or `None` if leases cannot be extended.
         batch_size: The most reports that one call of `report` is given. The larger it is, the
             fewer calls run side by side.
+        poll_after_push: For a broker that pushes a job only if we have room at that moment: a
+            poll follows each pushed job within this many seconds, to fetch those it held back.
     """
 
     lease: float | None = None
     batch_size: int = 1
+    poll_after_push: float | None = None
 
     @abstractmethod
     def open(self) -> ClosableJobs:

@@ -80,6 +80,7 @@ class ZeebeSource(BatchingSource):
     """
 
     batch_size = 32
+    poll_after_push = 0.5
 
     def __init__(
         self,
