@@ -12,9 +12,6 @@ from batchpool.stream._threads import Threads
 
 T = TypeVar("T")
 
-#: Has the coordinator call the function with the arguments.
-Post = Callable[[tuple[Callable[..., None], tuple[Any, ...]]], None]
-
 
 @dataclass(slots=True, eq=False)
 class _Call:
@@ -26,7 +23,8 @@ class _Call:
 class Calls:
     """Runs each call on another thread, and abandons one that takes longer than `timeout`."""
 
-    def __init__(self, threads: Threads, post: Post, timeout: float) -> None:
+    def __init__(self, threads: Threads, post: Callable[..., None], timeout: float) -> None:
+        """`post(function, *arguments)` has the coordinator make that call."""
         self.timeout = timeout
         self._threads = threads
         self._post = post
@@ -54,7 +52,7 @@ class Calls:
             answer = call.function()
         except BaseException as error:
             answer = error
-        self._post((self._answer, (call, answer)))
+        self._post(self._answer, call, answer)
 
     def _answer(self, call: _Call, answer: object) -> None:
         if call in self._unanswered:

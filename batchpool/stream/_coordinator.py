@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from queue import SimpleQueue
 from typing import Any
 
 from batchpool.stream._backoff import Backoff
@@ -21,7 +21,7 @@ from batchpool.stream._ledger import HeldJob, Ledger
 from batchpool.stream._poller import Poller
 from batchpool.stream._reporter import Reporter
 from batchpool.stream._source import JobSource, Report
-from batchpool.stream._threads import GRACE, Threads, get_before, logger
+from batchpool.stream._threads import GRACE, Bell, Threads, logger
 from batchpool.stream._user_code import run_callback, run_handler
 
 # A job that a full or closed pool refused keeps its place this long before it is handed back.
@@ -46,8 +46,8 @@ class Coordinator:
         self._source = source
         self._handler = handler
         self._threads = threads
-        self._inbox: SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]] = SimpleQueue()
-        self._post = self._inbox.put
+        self._inbox: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        self._bell = Bell()
         self._calls = Calls(threads, self._post, call_timeout)
         self._poller = Poller(self._poll, self._calls, poll_interval, poll_backoff)
         self.ledger = Ledger(max_active, source.lease)
@@ -55,6 +55,8 @@ class Coordinator:
         self._grant: Callable[[int], None] | None = None
         self._is_stream_over = False
         self._abandon_intake_at = math.inf
+        self._is_intake_abandoned = False
+        self._logged_as_expired = 0
         self._delivery_lock = threading.Lock()
         self._is_finished = False
         self.is_stop_requested = False
@@ -64,20 +66,20 @@ class Coordinator:
         return self.is_stop_requested or self._is_stream_over
 
     def stop(self) -> None:
-        """Start no more jobs. Takes no lock, so that a signal handler may call it."""
+        """Start no more jobs. Never blocks, so that a signal handler may call it."""
         self.is_stop_requested = True
-        self._post((self._end_intake, ()))
+        self._post(self._end_intake)
 
     def note_stream_opened(self) -> None:
-        self._post((self._on_stream_opened, ()))
+        self._post(self._on_stream_opened)
 
     def note_stream_over(self) -> None:
         """No stream is open, and none will be."""
-        self._post((self._on_stream_over, ()))
+        self._post(self._on_stream_over)
 
     def ask_for_room(self, grant: Callable[[int], None]) -> None:
         """Have `grant` called with a number of jobs to read, once there is room for any."""
-        self._post((self._on_room_wanted, (grant,)))
+        self._post(self._on_room_wanted, grant)
 
     def deliver(self, delivered: Iterable[Job], *, is_pushed: bool) -> int:
         """Take in jobs from a read or a poll, and return their number."""
@@ -87,9 +89,9 @@ class Coordinator:
         with self._delivery_lock:
             is_too_late = self._is_finished
             if not is_too_late:
-                self._post((self.ledger.admit, (jobs, time.monotonic(), time.time())))
+                self._post(self.ledger.admit, jobs, time.monotonic(), time.time())
                 if is_pushed and (delay := self._source.poll_after_push):
-                    self._post((self._poller.poll_within, (delay,)))
+                    self._post(self._poller.poll_within, delay)
         if is_too_late:
             for job in jobs:
                 run_callback("Handing back a late job", self._source.release, job)
@@ -107,32 +109,33 @@ class Coordinator:
             self._threads.start("closer", self._close_source).join(GRACE)
             self._threads.close()
 
+    def _post(self, function: Callable[..., None], *arguments: Any) -> None:
+        self._inbox.append((function, arguments))
+        self._bell.ring()
+
     def _receive(self) -> None:
         deadline = min(self._calls.next_deadline, self.reporter.next_deadline)
-        if self._abandon_intake_at == math.inf:
-            if self.ledger.room:
-                deadline = min(deadline, self._poller.next_poll)
-        elif self._abandon_intake_at > -math.inf:
+        if not self._is_intake_abandoned:
             deadline = min(deadline, self._abandon_intake_at)
-        if message := get_before(self._inbox, deadline):
-            message[0](*message[1])
-        for _ in range(self._inbox.qsize()):
-            function, arguments = self._inbox.get()
+        if self.ledger.room and not self.is_ending:
+            deadline = min(deadline, self._poller.next_poll)
+        self._bell.wait(deadline)
+        for _ in range(len(self._inbox)):
+            function, arguments = self._inbox.popleft()
             function(*arguments)
 
     def _advance(self, now: float) -> None:
         self._calls.abandon_overdue(now)
         if now >= self._abandon_intake_at:
-            self._abandon_intake_at = -math.inf
-            self._is_stream_over = True
-        expired = self.ledger.expired
+            self._is_intake_abandoned = self._is_stream_over = True
         if not self.is_stop_requested:
             if started := self.ledger.start(now):
                 self._threads.run(self._run_job, started)
         elif self._is_stream_over:  # Any sooner, and the broker would push them back to us.
             for held in self.ledger.give_up_buffer(now):
                 self.reporter.add(held, Report("release", held.job))
-        if expired := self.ledger.expired - expired:
+        if expired := self.ledger.expired - self._logged_as_expired:
+            self._logged_as_expired += expired
             logger.warning("Dropped %d jobs whose leases ran out before they could start", expired)
         self.reporter.send(now)
         if not self.is_ending:
@@ -150,10 +153,10 @@ class Coordinator:
     def _try_to_finish(self) -> bool:
         if not self._is_stream_over or self.ledger:
             return False
-        if self._poller.is_polling and self._abandon_intake_at > -math.inf:
+        if self._poller.is_polling and not self._is_intake_abandoned:
             return False
         with self._delivery_lock:
-            self._is_finished = self._inbox.empty()
+            self._is_finished = not self._inbox
         return self._is_finished
 
     def _on_stream_opened(self) -> None:
@@ -179,14 +182,11 @@ class Coordinator:
     # The rest runs on other threads.
 
     def _run_job(self, held: HeldJob) -> None:
-        done = partial(self._post_outcome, held)
+        done = partial(self._post, self._on_outcome, held)
         if self.is_stop_requested:
             done(Report("release", held.job))
         else:
             run_handler(self._handler, held.job, done)
-
-    def _post_outcome(self, held: HeldJob, report: Report) -> None:
-        self._post((self._on_outcome, (held, report)))
 
     def _poll(self, limit: int) -> int:
         return self.deliver(self._source.poll(limit), is_pushed=False)

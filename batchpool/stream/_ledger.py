@@ -59,6 +59,9 @@ class Ledger:
                 expires = now + (self._lease or math.inf)
             else:
                 expires = now + job.deadline - wall_time
+            if expires <= now:
+                self.expired += 1
+                continue
             held = self._held.get(job.key)
             if held is None:
                 self._buffer_job(job, expires)
@@ -108,7 +111,8 @@ class Ledger:
         for held in due:
             held.extend_at = math.inf
         self.next_extension = min((h.extend_at for h in self._held.values()), default=math.inf)
-        return due
+        # A job whose lease ran out may be someone else's by now, so it must not come back to life.
+        return [held for held in due if held.expires > now or not held.is_buffered]
 
     def note_extended(self, held: HeldJob, asked_at: float) -> None:
         assert self._lease is not None

@@ -7,14 +7,13 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from queue import SimpleQueue
 from typing import Literal
 
 from batchpool.stream._backoff import Backoff
 from batchpool.stream._connection import Connection
 from batchpool.stream._coordinator import Coordinator
 from batchpool.stream._source import JobSource
-from batchpool.stream._threads import Threads, get_before, logger
+from batchpool.stream._threads import Bell, Threads, logger
 from batchpool.stream._user_code import run_callback
 
 
@@ -49,14 +48,14 @@ class Reconnector:
         self._coordinator = coordinator
         self._threads = threads
         self._recovery = recovery
-        self._alarms: SimpleQueue[None] = SimpleQueue()
+        self._bell = Bell()
         self.state: Literal["connecting", "open", "reconnecting"] = "connecting"
         self.reconnects = 0
         self.renewals = 0
 
     def wake(self) -> None:
-        """Make the thread look up from its sleep. Takes no lock."""
-        self._alarms.put(None)
+        """Make the thread look up from its sleep. Never blocks."""
+        self._bell.ring()
 
     def run(self) -> None:
         """Keep a stream open until told to stop. Without backoff, raise what killed the first."""
@@ -133,11 +132,11 @@ class Reconnector:
             deadline = min(too_old_at, too_idle_at)
             if deadline <= now:
                 return
-            get_before(self._alarms, deadline)
+            self._bell.wait(deadline)
 
     def _sleep(self, deadline: float, until: Callable[[], bool] = lambda: False) -> None:
         while not self._is_stopped() and not until() and time.monotonic() < deadline:
-            get_before(self._alarms, deadline)
+            self._bell.wait(deadline)
 
     def _is_stopped(self) -> bool:
         return self._coordinator.is_stop_requested

@@ -60,6 +60,20 @@ def test_a_job_whose_lease_ran_out_in_the_buffer_is_dropped(start, source, caplo
     assert "leases ran out" in caplog.text
 
 
+def test_a_lease_that_ran_out_before_the_job_started_is_not_revived(start, source):
+    source.lease = 0.15
+    source.script["extend"] += [OSError()] * 10_000
+    source.script["poll"].append(lambda: jobs("a", deadline=time.time() + 600) + jobs("b"))
+    with Stall() as stall:
+        stream = start(source, stall, max_active=1)
+        stall.wait_for(1)
+        time.sleep(0.25)
+        source.script["extend"].clear()
+        time.sleep(0.05)
+    wait_until(lambda: stream.stats().expired == 1)
+    assert not source.accepted["extend"]
+
+
 def test_a_buffered_job_that_someone_else_has_claimed_is_dropped(start, source, caplog):
     caplog.set_level("INFO")
     source.lease = 600

@@ -65,9 +65,10 @@ def test_backoff_keeps_growing_while_streams_fail_or_end_at_once(start, source, 
         assert later - earlier >= 0.005 * 2**doublings
 
 
-def test_it_never_gives_up(start, source, callbacks):
+@pytest.mark.parametrize("delay", [4e-6, 1e-5])  # Where a timed wait is most likely to go wrong.
+def test_it_never_gives_up(start, source, callbacks, delay):
     source.script["open"] += [OSError()] * 200
-    start(source, reconnect=Backoff(1e-5, 1e-5), **callbacks.options)
+    start(source, reconnect=Backoff(delay, delay), **callbacks.options)
     source.feed()
     assert callbacks.attempts == list(range(1, 201))
 

@@ -125,7 +125,7 @@ def test_a_broken_stream_is_reported_reopened_and_backfilled(broker, start):
     options = {**callbacks.options, "on_stream_reconnect": lambda _: keys.extend(broker.add([{}]))}
     stream = start(broker.source(), echo, **options)
     wait_until(lambda: stream.state == "open")
-    wait_until(lambda: callbacks.events or broker.break_streams() or time.sleep(0.1))
+    broker.break_streams()
     wait_for_results(broker, wait_until(lambda: keys)[:1])
     assert isinstance(callbacks.events[0], Exception)
 

@@ -15,6 +15,7 @@ from pyzeebe.proto.gateway_pb2_grpc import GatewayServicer, add_GatewayServicer_
 from tests.stream.support.engine import Engine, Refusal
 
 _LONG_POLL_SECONDS = 10
+_OPTIONS = [("grpc.http2.min_ping_interval_without_data_ms", 30_000)]
 
 
 class Gateway(GatewayServicer):
@@ -52,7 +53,7 @@ class Gateway(GatewayServicer):
 
     def start(self):
         self._threads = ThreadPoolExecutor(16)
-        self._server = grpc.server(self._threads)
+        self._server = grpc.server(self._threads, options=_OPTIONS)
         add_GatewayServicer_to_server(self, self._server)
         if self._credentials:
             self.port = self._server.add_secure_port(self.address, self._credentials)

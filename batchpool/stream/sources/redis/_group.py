@@ -29,8 +29,13 @@ def is_transient(error: BaseException) -> bool:
 class Group:
     """Commands on connections of its own, which are made when they are needed."""
 
-    def __init__(self, url: str, keys: Sequence[str], name: str, timeout: float) -> None:
-        """`keys` are the stream, the dead letters and perhaps the results."""
+    def __init__(
+        self, url: str, keys: Sequence[str], name: str, timeout: float, *, is_pinned: bool = False
+    ) -> None:
+        """`keys` are the stream, the dead letters and perhaps the results.
+
+        If it `is_pinned`, it keeps to one connection, made now, whose loss is then an error.
+        """
         options = {
             **parse_url(url),  # type: ignore[no-untyped-call]
             "protocol": 2,
@@ -48,7 +53,9 @@ class Group:
             self._pool.connection_class(**self._pool.connection_kwargs)
         except TypeError as error:
             raise ValueError(f"url has an option that redis-py does not know: {error}") from None
-        self._client: Any = redis.Redis(connection_pool=self._pool)
+        self._client: Any = redis.Redis(
+            connection_pool=self._pool, single_connection_client=is_pinned
+        )
         self._keys = keys
         self._stream = keys[0]
         self._name = name

@@ -113,7 +113,7 @@ class RedisSource(BatchingSource):
         self._group.create()
         self._release_unseen()
         self._next_claim = 0.0
-        return _Reader(self, self._connect())
+        return _Reader(self, self._connect(is_pinned=True))
 
     def poll(self, limit: int) -> list[Job]:
         """Take up to `limit` jobs: those due for another attempt first, then new ones."""
@@ -161,7 +161,7 @@ class RedisSource(BatchingSource):
         except Exception as error:
             logger.info("Could not leave the Redis consumer group: %r", error)
         finally:
-            self._group.disconnect(busy_too=True)
+            self._group.disconnect(busy_too=False)  # Another thread may be in `enqueue`.
 
     @property
     def _consumer(self) -> str:
