@@ -5,6 +5,7 @@ import inspect
 import math
 import os
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -19,6 +20,7 @@ from batchpool.stream._source import JobSource
 from batchpool.stream._threads import Threads, logger
 
 _WAIT_AT_EXIT = 5.0
+_SIGNAL_CHECK = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +106,7 @@ class JobStream:
             raise RuntimeError(
                 "a stream cannot be waited for in its own handler or callback, or after a fork"
             )
-        is_closed = self._closed.wait(timeout)
+        is_closed = self._wait_until_closed(timeout)
         if is_closed and self._error is not None:
             raise self._error
         return is_closed
@@ -125,7 +127,7 @@ class JobStream:
         """
         check_seconds("timeout", timeout, optional=True, zero=True)
         self.stop()
-        return self._can_wait() and self._closed.wait(timeout)
+        return self._can_wait() and self._wait_until_closed(timeout)
 
     def __enter__(self) -> JobStream:
         return self
@@ -138,6 +140,15 @@ class JobStream:
 
     def _can_wait(self) -> bool:
         return os.getpid() == self._pid and not self._threads.owns_current_thread()
+
+    def _wait_until_closed(self, timeout: float | None) -> bool:
+        # In short sleeps: a signal that lands on another thread, or just before a sleep, does not
+        # wake the main thread, and its handler would never get to stop the stream.
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not self._closed.wait(min(deadline - time.monotonic(), _SIGNAL_CHECK)):
+            if time.monotonic() >= deadline:
+                return False
+        return True
 
     def _close_at_exit(self) -> None:
         self.close(_WAIT_AT_EXIT)

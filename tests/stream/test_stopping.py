@@ -185,6 +185,15 @@ def test_stop_is_safe_in_a_signal_handler():
     assert run_script(body) == (0, "{1: 'done'}\n", "")
 
 
+def test_a_signal_that_lands_on_another_thread_still_ends_the_wait():
+    body = """
+        signal.signal(signal.SIGTERM, lambda *_: stream.stop())
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGTERM]).start()
+        stream.wait()
+    """
+    assert run_script(body) == (0, "{1: 'done'}\n", "")
+
+
 def test_a_script_that_ends_without_closing_reports_its_running_job():
     assert run_script("") == (0, "{1: 'done'}\n", "")
 

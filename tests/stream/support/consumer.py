@@ -33,14 +33,15 @@ def main(kind, port, mode):
             stream.stop()
         stream.wait()
         return
-    source = broker.source_at(port, lease=1.0, timeout=0.5)
+    # A lapsed lease costs an attempt in Redis, so there it must outlast a busy machine's pauses.
+    source = broker.source_at(port, lease=0.75 if kind == "redis" else 0.4, timeout=0.3)
     with BatchPool(python_program("tests.stream.support.work:square"), max_workers=2) as pool:
         serve(
             source,
             lambda job: pool.submit(json.dumps(job.payload), parser=_parse),
             reconnect=Backoff(0.05, 0.5),
-            idle_timeout=1.0,
-            poll_interval=0.5,
+            idle_timeout=0.75,
+            poll_interval=0.2,
         ).close()
 
 

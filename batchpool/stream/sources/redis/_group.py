@@ -15,7 +15,7 @@ from batchpool.stream import JobLostError
 from batchpool.stream.sources.redis import _scripts
 
 #: The longest that a read blocks, and how often a consumer looks for jobs to claim, in seconds.
-READ_WAIT = 0.5
+READ_WAIT = 0.25
 
 Entry = tuple[bytes, dict[bytes, bytes], int]  # The id, the fields and the attempt.
 Step = tuple[str, str, int, str | int]  # What to do, to which id, at which attempt, with what.
