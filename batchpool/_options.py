@@ -68,6 +68,7 @@ def check_names(call: str, given: Iterable[str], known: Collection[str]) -> None
         if name not in known:
             import difflib  # Only a mistake pays for it.
 
-            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
-            advice = f"did you mean {nearest[0]}?" if nearest else f"it has {', '.join(known)}"
+            nearest = [option for option in known if option.endswith(name)]
+            guess = " or ".join(nearest or difflib.get_close_matches(name, known, n=1))
+            advice = f"did you mean {guess}?" if guess else f"it has {', '.join(known)}"
             raise TypeError(f"{call} has no option {name}; {advice}")

@@ -5,6 +5,7 @@ import threading
 import psutil
 import pytest
 
+from tests.support.programs import Flag, WatchedPool, scripted
 from tests.support.waiting import wait_until
 
 
@@ -28,3 +29,27 @@ def no_leaks():
         timeout=10,
         message=lambda: f"leaked: {sorted(_resources() - before)}",
     )
+
+
+@pytest.fixture
+def flag(tmp_path):
+    return Flag(tmp_path / "flag")
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return Flag(tmp_path / "gate")
+
+
+@pytest.fixture
+def make_pool():
+    """Makes pools, and stops whatever they are still doing when the test ends."""
+    pools = []
+
+    def make(program=None, **options):
+        pools.append(WatchedPool(program or scripted(), **options))
+        return pools[-1]
+
+    yield make
+    for pool in pools:
+        pool.shutdown(timeout=0)

@@ -58,6 +58,7 @@ class Dispatcher:
         self._guard = Guard(program.stop_signal)
         self._ids = fresh_ids()
         self._start_waiters: list[StartWaiter] = []
+        self._questions: list[Callable[[], None]] = []
         self._closing = False
         self._abort_at = math.inf
 
@@ -70,6 +71,8 @@ class Dispatcher:
             if os.getpid() != owner:
                 return  # A gevent greenlet survives a fork; the workers are still the parent's.
             wake_at = self._reconcile(supervisor.now)
+            if self._questions:
+                self._answer_questions()
 
     def drain(self) -> None:
         """Answer callers after `run` has returned. Workers' reports mean nothing any more."""
@@ -77,6 +80,11 @@ class Dispatcher:
             handler, args = self.inbox.get()
             if handler not in (self._supervisor.hear, self._supervisor.bury):
                 handler(*args)
+        self._answer_questions()
+
+    def _answer_questions(self) -> None:
+        while self._questions:
+            self._questions.pop()()
 
     def _handle_batch(self, wake_at: float) -> None:
         inbox = self.inbox
@@ -161,6 +169,10 @@ class Dispatcher:
             worker.end("shutdown")
         while self._roster.workers:
             self._roster.workers.popitem()[1].child.join()
+
+    def ask(self, question: Callable[[], None]) -> None:
+        """Call `question` after this batch, when no task is waiting for a worker that is free."""
+        self._questions.append(question)
 
     def stats(self) -> PoolStats:
         return self._ledger.counters.snapshot(

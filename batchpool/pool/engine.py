@@ -160,7 +160,7 @@ class Engine:
 
     def _ask(self, question: Callable[[], T]) -> T:
         answer: queue.SimpleQueue[T] = queue.SimpleQueue()
-        self._post(lambda: answer.put(question()))
+        self._post(self._dispatcher.ask, lambda: answer.put(question()))
         return system.interruptible_get(answer)
 
     def _dispatch(self) -> None:

@@ -156,9 +156,10 @@ class StdoutReader:
         stderr = self._stderr
         if stderr is None:
             return
-        for _ in range(len(stderr.queue)):
+        count = len(stderr.queue)
+        self._conversation.admit()
+        for _ in range(count):
             filtered = stderr.take()
-            self._conversation.admit()
             self._conversation.receive_filtered("stderr", filtered)
             if not self._owned_stderr and logger.isEnabledFor(logging.INFO):
                 text = filtered.data.decode(self._dialect.encoding, "replace").rstrip()

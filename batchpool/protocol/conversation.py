@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections import deque
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -78,7 +79,7 @@ class Conversation:
 
     def __init__(self, program: Program, max_output_bytes: int | None) -> None:
         self._dialect = program._dialect
-        self._limit = max_output_bytes
+        self._limit = max_output_bytes or sys.maxsize
         self._stdout_tokens_need_newline = program.is_retirement_request is not None
         self._stdout = self._dialect.stdout_scanner()
         self._stderr = self._dialect.stderr_scanner()
@@ -118,10 +119,11 @@ class Conversation:
             scanner = self._stdout
         else:
             scanner = self._stderr
-            if not (pending and self._dialect.attached) or self._lost_track or self.overflowed:
+            attached = self._dialect.attached
+            if not (attached and pending) or self._lost_track:
                 self._unowned_stderr = (self._unowned_stderr + data)[-TAIL_BYTES:]
-                if self.overflowed or not self._dialect.attached:
-                    return
+            if not attached or len(scanner.buffer) > self._limit:
+                return
         if self._lost_track:
             return
         scanner.feed(data)
@@ -266,7 +268,7 @@ class Conversation:
                 "put {{id}} in the token if data can look like it"
             )
             self._fail("protocol_error", error, exchange)
-        if self._limit and len(exchange.stdout) + len(exchange.stderr) > self._limit:
+        if len(exchange.stdout) + len(exchange.stderr) > self._limit:
             self._overflow(exchange)
         self.answered.append(exchange)
 
@@ -274,7 +276,7 @@ class Conversation:
         other = self._stderr if scanner is self._stdout else self._stdout
         if other.position == scanner.position:
             size += len(other.buffer)
-        if self._limit and size > self._limit and not self.overflowed:
+        if size > self._limit and not self.overflowed:
             self._overflow(exchange)
 
     def _overflow(self, exchange: Exchange) -> None:
