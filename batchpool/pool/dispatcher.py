@@ -34,6 +34,7 @@ from batchpool.pool.worker import BUSY, Worker
 from batchpool.process import system
 from batchpool.process.child import Child, Limits
 from batchpool.process.guard import Guard
+from batchpool.process.threads import park_if_forked
 from batchpool.protocol.program import Program
 from batchpool.protocol.tokens import fresh_ids
 
@@ -46,6 +47,7 @@ class Dispatcher:
 
     def __init__(self, program: Program, settings: Settings, ledger: Ledger) -> None:
         self.inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._owner = os.getpid()
         self._program = program
         self._settings = settings
         self._ledger = ledger
@@ -62,14 +64,12 @@ class Dispatcher:
         self._closing = False
         self._abort_at = math.inf
 
-    def run(self, owner: int) -> None:
+    def run(self) -> None:
         """Serve until the pool is shut down and every child is reaped."""
         supervisor = self._supervisor
         wake_at = math.inf
         while not self._closing or self._queue.waiting or self._roster.workers:
             self._handle_batch(wake_at)
-            if os.getpid() != owner:
-                return  # A gevent greenlet survives a fork; the workers are still the parent's.
             wake_at = self._reconcile(supervisor.now)
             if self._questions:
                 self._answer_questions()
@@ -94,6 +94,7 @@ class Dispatcher:
         except queue.Empty:
             return
         finally:
+            park_if_forked(self._owner)
             self._supervisor.now = time.monotonic()
         others = inbox.qsize()
         handler(*args)
@@ -168,7 +169,7 @@ class Dispatcher:
         for worker in self._roster.workers.values():
             worker.end("shutdown")
         while self._roster.workers:
-            self._roster.workers.popitem()[1].child.join()
+            self._roster.workers.popitem()[1].child.release()
 
     def ask(self, question: Callable[[], None]) -> None:
         """Call `question` after this batch, when no task is waiting for a worker that is free."""

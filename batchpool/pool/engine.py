@@ -165,16 +165,15 @@ class Engine:
 
     def _dispatch(self) -> None:
         try:
-            self._dispatcher.run(self.pid)
+            self._dispatcher.run()
         except BaseException as crash:
             self._crash = crash
             self._dispatcher.abandon()
         finally:
-            if self.pid == os.getpid():
-                self.finished = True
-                self._answer_the_late()
-                self.runner.close()
-                self._done.set()
+            self.finished = True
+            self._answer_the_late()
+            self.runner.close()
+            self._done.set()
         if self._crash:
             logger.error("the pool's dispatcher failed", exc_info=self._crash)
 

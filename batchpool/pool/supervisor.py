@@ -121,8 +121,6 @@ class Supervisor:
         """Deal with a worker that has been reaped, or was never spawned."""
         self._end(worker, "died")
         self._roster.remove(worker)
-        if departure.tidy:
-            worker.child.join()
         if not worker.wear.tasks and worker.end_reason not in _ASKED_FOR:
             broken = worker.end_reason == "died" and not worker.serving
             if broken or self.backoff.setbacks + 1 >= _MAX_USELESS_WORKERS:
@@ -141,6 +139,8 @@ class Supervisor:
             ledger.emit(WorkerEnded(pid, worker.slot, reason, status, signal, tasks))
             ending = evidence.describe_exit(departure.returncode)
             ledger.log(logging.INFO, "worker %d %s (%s)", pid, ending, reason)
+        if departure.tidy:
+            worker.child.release()
 
     def review(self, worker: Worker) -> None:
         was_serving = worker.serving

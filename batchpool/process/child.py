@@ -121,10 +121,13 @@ class Child:
         """Call at most once."""
         self._orders.put(how)
 
-    def join(self) -> None:
-        """Call after a tidy departure, when the keeper has nothing left to do but return."""
+    def release(self) -> None:
+        """Call last, after a tidy departure, when the keeper has nothing left to do but return."""
         if self._keeper:
             self._keeper.join()
+        # Reference cycles would otherwise keep a flood of output alive until a collection.
+        vars(self).pop("_reader", None)
+        del self.conversation
 
     def _keep(
         self,

@@ -80,10 +80,6 @@ class StdoutReader:
         self._events = system.new_poller()
         self._events.register(self._stdout.number, system.READABLE)
         self._events.register(self._bell.heard.number, system.READABLE)
-        self._unread = system.new_poller()
-        self._unread.register(self._stdout.number, system.READABLE)
-        if self._owned_stderr:
-            self._unread.register(self._owned_stderr.pipe.number, system.READABLE)
         self._writing_to: int | None = None
 
         self._last_read = 0.0
@@ -142,7 +138,6 @@ class StdoutReader:
             self._conversation.notices.append(Notice("died", urgent=True))
         if not data or self._conversation.overflowed:
             self._events.unregister(self._stdout.number)
-            self._unread.unregister(self._stdout.number)
 
     def _receive_stdout(self, data: bytes) -> None:
         conversation = self._conversation
@@ -222,11 +217,12 @@ class StdoutReader:
 
     def _drained(self) -> bool:
         """Whether nothing is in the pipes, or in the stderr reader's hands."""
-        for number, event in self._unread.poll(0):
-            if event & system.READABLE and system.bytes_in_pipe(number):
-                return False
+        if system.bytes_in_pipe(self._stdout.number):
+            return False
         stderr = self._owned_stderr
-        return not (stderr and (stderr.busy or stderr.queue))
+        return not (
+            stderr and (system.bytes_in_pipe(stderr.pipe.number) or stderr.busy or stderr.queue)
+        )
 
     def _finish(self, ended_by: Ending) -> bool:
         """End the reply, unless a fragment of stderr must be judged first."""

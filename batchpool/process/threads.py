@@ -6,6 +6,19 @@ import os
 import threading
 from collections.abc import Callable
 
+_parked: list[threading.Event] = []
+
+
+def park_if_forked(owner: int) -> None:
+    """Under gevent, threads are greenlets and survive a fork. In the child they must do nothing.
+
+    Readers get here by tripping over their closed pipes. They cannot simply end, because
+    `threading` has forgotten them and would complain.
+    """
+    if os.getpid() != owner:
+        _parked.append(never := threading.Event())
+        never.wait()
+
 
 def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
     """Start a daemon thread. Others are joined before `atexit`, which is what ends ours."""
@@ -14,10 +27,8 @@ def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
     def run() -> None:
         try:
             work()
-        except Exception:
-            # A gevent greenlet survives a fork, and ends by tripping over its closed pipes.
-            if os.getpid() == owner:
-                raise
+        finally:
+            park_if_forked(owner)
 
     thread = threading.Thread(target=run, name=f"batchpool-{name}", daemon=True)
     thread.start()
