@@ -98,7 +98,8 @@ def test_a_killed_host_leaves_no_worker_or_grandchild(flag, ending):
     source = f"""
         sys.executable = ""
         argv = ["exiftool", "-stay_open", "True", "-@", "-"]
-        photos = BatchPool(Program(argv, version_command="-ver\\n-execute", pass_pattern="{{ready}}"))
+        exiftool = Program(argv, version_command="-ver\\n-execute", pass_pattern="{{ready}}")
+        photos = BatchPool(exiftool)
         starter = threading.Thread(target=photos.start)
         starter.start()
         starter.join()

@@ -35,7 +35,8 @@ def test_both_sides_work_after_a_fork_in_mid_task(setting, gate, leave):
                 running.result()
             except BatchPoolError as error:
                 assert "fork" in str(error)
-            assert {{pool.run("sleep(.01);ok()").pid for _ in range(5)}} == set(pool.pids()) != {{worker}}
+            used = {{pool.run("sleep(.01);ok()").pid for _ in range(5)}}
+            assert used == set(pool.pids()) != {{worker}}
             wait_until(lambda: len(heard) == 2)
             print("child")
             {leave}
