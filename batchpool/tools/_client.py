@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from typing_extensions import Self
 
 from batchpool import BatchPool
 
 T = TypeVar("T")
+Argument: TypeAlias = str | bytes | os.PathLike[str] | int | float
 
 
 class Client:
@@ -43,8 +45,6 @@ def commands_for(
     items: Iterable[T], make_command: Callable[[T], str | bytes]
 ) -> Iterator[str | bytes | Exception]:
     """Input for `BatchPool.map`, in which an item that is refused fails only itself."""
-    if isinstance(items, (str, bytes)):
-        raise TypeError("expected an iterable of items, not a single string")
 
     def attempt(item: T) -> str | bytes | Exception:
         try:
@@ -52,4 +52,23 @@ def commands_for(
         except Exception as error:
             return error
 
-    return map(attempt, items)
+    return map(attempt, each(items))
+
+
+def each(items: Iterable[T], name: str = "the input") -> Iterator[T]:
+    """Iterate, but not over the characters of one item that was meant to be in a list."""
+    if isinstance(items, (str, bytes, os.PathLike)):
+        raise TypeError(f"{name} must be a list or other iterable, not one {type(items).__name__}")
+    return iter(items)
+
+
+def argument_bytes(argument: Argument) -> bytes:
+    """An argument as the system would pass it to a program."""
+    if isinstance(argument, (int, float)) and not isinstance(argument, bool):
+        return str(argument).encode()
+    if not isinstance(argument, (str, bytes, os.PathLike)):
+        raise TypeError(f"an argument must be text, a path or a number, not {argument!r}")
+    data = os.fsencode(argument)
+    if 0 in data:
+        raise ValueError("an argument cannot hold a NUL character")
+    return data
