@@ -6,14 +6,13 @@ import subprocess
 import sys
 import textwrap
 import uuid
-from pathlib import Path
 
 import psutil
 
+from tests.support.docs import ROOT
 from tests.support.programs import is_running
 from tests.support.waiting import wait_until
 
-ROOT = Path(__file__).parents[2]
 _MARK = "BATCHPOOL_TEST_HOST"
 _PRELUDE = """
 import concurrent.futures, gc, os, signal, sys, threading, time
