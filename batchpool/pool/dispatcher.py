@@ -36,7 +36,6 @@ from batchpool.process.child import Child, Limits
 from batchpool.process.guard import Guard
 from batchpool.process.threads import park_if_forked
 from batchpool.protocol.program import Program
-from batchpool.protocol.tokens import fresh_ids
 
 Message = tuple[Callable[..., object], tuple[Any, ...]]
 StartWaiter = Callable[[BatchPoolError | None], None]
@@ -58,7 +57,7 @@ class Dispatcher:
             program, settings, self._roster, self._queue, ledger, self._on_start
         )
         self._guard = Guard(program.stop_signal)
-        self._ids = fresh_ids()
+        self._ids = program._dialect.ids()
         self._start_waiters: list[StartWaiter] = []
         self._questions: list[Callable[[], None]] = []
         self._closing = False

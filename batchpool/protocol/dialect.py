@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from batchpool.protocol.framing import FrameScanner
 from batchpool.protocol.scanner import Scanner, TokenScanner
-from batchpool.protocol.tokens import ID_MARK, Meaning, Token
+from batchpool.protocol.tokens import ID_MARK, Meaning, Token, fresh_ids
 
 if TYPE_CHECKING:
     from batchpool.protocol.program import Program
@@ -79,6 +81,10 @@ class Dialect:
                     "set multiline=True on the Program if its commands span lines"
                 )
         return data
+
+    def ids(self) -> Iterator[bytes]:
+        """An id for each command. Drawing them takes time, so they are blank if unused."""
+        return fresh_ids() if b"%(id)b" in self._template else itertools.repeat(b"")
 
     def wrap(self, command: bytes, task_id: bytes) -> bytes:
         """What to write to the worker. One pass, so that marks inside the command stay text."""

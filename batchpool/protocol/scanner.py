@@ -13,9 +13,10 @@ from batchpool.protocol.tokens import ID_DIGITS, Token
 _BEFORE_ID = 65536
 _UNTERMINATED = 4096
 _NEAR_MISS_CONTEXT = 60
-_WORTH_A_PRESEARCH = 4096
+_NEARBY = 4096
 
-_Found = tuple[Token, re.Match[str], int]
+# A token, where it starts, what follows it on its line, and its named groups.
+_Found = tuple[Token, int, bytes, "dict[str, str] | None"]
 
 
 class Scanner:
@@ -61,8 +62,8 @@ class Scanner:
         return self._remove(0, len(self.buffer), len(self.buffer))
 
     def _remove(self, start: int, end: int, size: int) -> bytes:
-        # The view saves a copy of a reply that may be hundreds of megabytes.
-        output = memoryview(self.buffer)[start:end].tobytes()
+        # A view costs more to make than a small copy, but a reply may be hundreds of megabytes.
+        output = bytes((self.buffer if size < _NEARBY else memoryview(self.buffer))[start:end])
         del self.buffer[:size]
         self.answered = self.closed = False
         self.near_miss = None
@@ -140,14 +141,10 @@ class TokenScanner(Scanner):
         buffer = self.buffer
         if self._by_id:
             return buffer.find(task_id, start, end)
-        # A plain search is several times faster than a regular expression on a long stretch.
-        if (
-            end - start > _WORTH_A_PRESEARCH
-            and not self._candidates.search(buffer, start, start + _WORTH_A_PRESEARCH)
-            and all(buffer.find(prefix, start, end) < 0 for prefix in self._prefixes)
-        ):
-            return -1
-        candidate = self._candidates.search(buffer, start, end)
+        candidate = self._candidates.search(buffer, start, min(end, start + _NEARBY))
+        # On a long stretch, a plain search is several times faster than a regular expression.
+        if not candidate and any(buffer.find(prefix, start, end) >= 0 for prefix in self._prefixes):
+            candidate = self._candidates.search(buffer, start, end)
         return candidate.start() if candidate else -1
 
     def _match(self, task_id: bytes, line: int, floor: int, hit: int, end: int) -> _Found | None:
@@ -156,20 +153,33 @@ class TokenScanner(Scanner):
         if end > line and buffer[end - 1] == 13:  # CR
             end -= 1
         for token in self._tokens:
-            start = floor
-            if token.whole_line:
-                if floor > line or not buffer.startswith(token.prefix, line):
-                    continue
-            elif buffer.find(token.prefix, floor, end) < 0:
-                continue
-            elif token.has_id and hit - floor > _BEFORE_ID:
-                start = hit - _BEFORE_ID
-            text = buffer[start:end].decode(self._encoding, "surrogateescape")
-            if match := token.match(text, task_id):
-                return token, match, end
+            if token.literal:
+                text = task_id.join(token.literal)
+                if buffer.endswith(text, line, end) and (token.has_id or end - line == len(text)):
+                    return token, end - len(text), b"", None
+            elif found := self._match_regex(token, task_id, line, floor, hit, end):
+                return found
         if self.near_miss is None:
             self._note_near_miss(line, hit, end)
         return None
+
+    def _match_regex(
+        self, token: Token, task_id: bytes, line: int, floor: int, hit: int, end: int
+    ) -> _Found | None:
+        buffer, encoding = self.buffer, self._encoding
+        if token.whole_line and (floor > line or not buffer.startswith(token.prefix, line)):
+            return None
+        if token.has_id:
+            floor = max(floor, hit - _BEFORE_ID)
+        if buffer.find(token.prefix, floor, end) < 0:
+            return None
+        text = buffer[floor:end].decode(encoding, "surrogateescape")
+        match = token.match(text, task_id)
+        if match is None:
+            return None
+        start = end - len(text[match.start() :].encode(encoding, "surrogateescape"))
+        groups = {name: match[name] for name in token.group_names if match[name] is not None}
+        return token, start, text[match.end() :].encode(encoding, "surrogateescape"), groups
 
     def _match_unterminated(self, exchange: Exchange) -> _Found | None:
         end = len(self.buffer)
@@ -181,22 +191,17 @@ class TokenScanner(Scanner):
 
     def _cut(self, exchange: Exchange, found: _Found, line_end: int) -> None:
         """Record a token, and remove it and its line ending from the buffer."""
-        token, match, text_end = found
+        token, start, rest, groups = found
         if token.meaning == "pass":
             exchange.passes += 1
         elif token.meaning == "fail":
             exchange.failed = True
-        for name in token.group_names:
-            if match[name] is not None:
-                exchange.groups[name] = match[name]
+        if groups:
+            exchange.groups.update(groups)
         self.answered = True
         if token in self._closing:
             self.closed = True
             self._last_id = exchange.id if token.has_id else b""
-
-        text, encoding = match.string, self._encoding
-        start = text_end - len(text[match.start() :].encode(encoding, "surrogateescape"))
-        rest = text[match.end() :].encode(encoding, "surrogateescape")
         self.buffer[start:line_end] = rest
         removed = line_end - start - len(rest)
         self._scanned -= removed

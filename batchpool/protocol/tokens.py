@@ -15,8 +15,8 @@ _ID_GROUP = "batchpool_id"
 Meaning = Literal["pass", "fail", "fence"]
 
 _LEADING_FLAGS = re.compile(r"(?:\(\?[aiLmsux]+\))*")
-# Plain characters at the start of a pattern, up to one that a quantifier could make optional.
-_LITERAL_PREFIX = re.compile(r"\^?((?:(?:\\\W|[^\\.^$*+?()\[|{]|\{(?![\d,]))(?![*?]|\{[\d,]))*)")
+# Plain characters, up to one that a quantifier could make optional.
+_PLAIN = re.compile(r"(?:(?:\\\W|[^\\.^$*+?()\[|{]|\{(?![\d,]))(?![*?]|\{[\d,]))*")
 
 
 def fresh_ids() -> Iterator[bytes]:
@@ -34,6 +34,7 @@ class Token:
     Attributes:
         prefix: Bytes that every match starts with, perhaps none. They find candidate lines at the
             speed of a memory search, so that most output is never decoded.
+        literal: If the pattern is plain text, its pieces around the id. It then needs no decoding.
         whole_line: Whether a match must span its line.
     """
 
@@ -53,6 +54,10 @@ class Token:
         self.meaning = meaning
         self.has_id = ID_MARK in source
         self.whole_line = isinstance(pattern, str) and not self.has_id
+        pieces = source.split(ID_MARK)
+        self.literal: list[bytes] = []
+        if isinstance(pattern, str) and all(map(_PLAIN.fullmatch, pieces)):
+            self.literal = [_unescape(piece, encoding) for piece in pieces]
         source = source.replace(ID_MARK, f"(?P<{_ID_GROUP}>[0-9]{{{ID_DIGITS}}})", 1)
         source = source.replace(ID_MARK, f"(?P={_ID_GROUP})")
         try:
@@ -68,7 +73,7 @@ class Token:
         else:
             self._find = self.anywhere.search
         self.group_names = [name for name in self.anywhere.groupindex if name != _ID_GROUP]
-        self.prefix = _literal_prefix(self.anywhere).encode(encoding, "surrogateescape")
+        self.prefix = _unescape(_plain_prefix(self.anywhere), encoding)
 
     def match(self, line: str, task_id: bytes) -> re.Match[str] | None:
         """Find this token, with the task's own id, in a line that has lost its ending."""
@@ -79,8 +84,12 @@ class Token:
         return match
 
 
-def _literal_prefix(regex: re.Pattern[str]) -> str:
-    literal = _LITERAL_PREFIX.match(regex.pattern)
-    if not literal or "|" in regex.pattern or regex.flags & (re.IGNORECASE | re.VERBOSE):
+def _plain_prefix(regex: re.Pattern[str]) -> str:
+    plain = _PLAIN.match(regex.pattern.removeprefix("^"))
+    if not plain or "|" in regex.pattern or regex.flags & (re.IGNORECASE | re.VERBOSE):
         return ""
-    return re.sub(r"\\(.)", r"\1", literal[1])
+    return plain[0]
+
+
+def _unescape(plain: str, encoding: str) -> bytes:
+    return re.sub(r"\\(.)", r"\1", plain).encode(encoding, "surrogateescape")

@@ -162,12 +162,14 @@ def test_the_quick_search_never_hides_a_match():
             regex = re.compile(source)
         except re.error:
             continue
-        prefix = Token("pass_pattern", source, "pass", "utf-8").prefix
+        token = Token("pass_pattern", source, "pass", "utf-8")
         for _ in range(20):
             line = "".join(rng.choices("ab.{}", k=rng.randint(0, 3)))
             if regex.fullmatch(line):
                 matches += 1
-                assert line.encode().startswith(prefix), source
+                assert line.encode().startswith(token.prefix), source
+            if token.literal:
+                assert ([line.encode()] == token.literal) == bool(regex.fullmatch(line)), source
     assert matches > 1000
 
 
