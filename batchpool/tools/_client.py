@@ -12,6 +12,7 @@ from typing_extensions import Self
 from batchpool import BatchPool
 
 T = TypeVar("T")
+U = TypeVar("U")
 Argument: TypeAlias = str | bytes | os.PathLike[str] | int | float
 
 
@@ -72,3 +73,9 @@ def argument_bytes(argument: Argument) -> bytes:
     if 0 in data:
         raise ValueError("an argument cannot hold a NUL character")
     return data
+
+
+def pair(item: tuple[T, U], shape: str) -> tuple[T, U]:
+    if not isinstance(item, (tuple, list)) or len(item) != 2:
+        raise TypeError(f"each item must be a {shape}, not {type(item).__name__}")
+    return item

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
@@ -21,6 +19,7 @@ from batchpool import (
     TaskTimeoutError,
 )
 from batchpool.tools._client import Client
+from batchpool.tools._mapper import Mapper, raising_unless
 
 T = TypeVar("T")
 
@@ -63,50 +62,17 @@ class FileClient(Client):
         options: Mapping[str, Any],
     ) -> Generator[T | Exception, None, None]:
         """Like `BatchPool.map`, which would hold each task's resources until it is yielded."""
-        self.pool.map((), **options)  # Refuses a bad option now, not once for each item.
-        ordered, task_options = split_map_options(options)
-        may_queue = task_options.get("queue_timeout", self._queue_timeout) is None
-        width = self.pool.stats()["max_workers"] * (_WINDOW_PER_WORKER if may_queue else 1)
-        outcomes = self._outcomes(iter(planners), width, ordered, task_options)
+        outcomes = (outcome for _, outcome in self._mapper(options)(planners))
         return raising_unless(return_exceptions, outcomes)
 
-    def _outcomes(
-        self, planners: Iterator[Planner[T]], width: int, ordered: bool, options: Mapping[str, Any]
-    ) -> Generator[T | Exception, None, None]:
-        window: deque[concurrent.futures.Future[T]] = deque()
-        input_error = None
-        try:
-            while True:
-                try:
-                    planner = next(planners)
-                except StopIteration:
-                    break
-                except Exception as error:  # It is raised in its place, after earlier results.
-                    input_error = error
-                    break
-                window.append(self._start_when_there_is_room(planner, options, window))
-                while window and (len(window) >= width or window[0].done()):
-                    yield _take(window, ordered)
-            while window:
-                yield _take(window, ordered)
-        finally:
-            for future in window:
-                future.cancel()
-        if input_error:
-            raise input_error
-
-    def _start_when_there_is_room(
-        self,
-        planner: Planner[T],
-        options: Mapping[str, Any],
-        window: Iterable[concurrent.futures.Future[T]],
-    ) -> concurrent.futures.Future[T]:
-        try:
-            return self._start(planner, options, window)
-        except Exception as error:
-            refused: concurrent.futures.Future[T] = concurrent.futures.Future()
-            refused.set_exception(error)
-            return refused
+    def _mapper(self, options: Mapping[str, Any]) -> Mapper:
+        self.pool.map((), **options)  # Refuses a bad option now, not once for each item.
+        renamed, ordered = per_task(options), bool(options.get("ordered", True))
+        may_queue = renamed.get("queue_timeout", self._queue_timeout) is None
+        width = self.pool.stats()["max_workers"] * (_WINDOW_PER_WORKER if may_queue else 1)
+        return Mapper(
+            lambda planner, earlier: self._start(planner, renamed, earlier), width, ordered
+        )
 
     def _start(
         self,
@@ -137,7 +103,7 @@ class FileClient(Client):
                 except PoolFullError:
                     if not running:
                         raise
-                    _wait_for_one(running)
+                    next(concurrent.futures.as_completed(running))
         except BaseException:
             held.close()
             raise
@@ -151,38 +117,15 @@ class FileClient(Client):
                 time.sleep(0.002)
 
 
-def split_map_options(options: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
-    """Turn `MapOptions` into `ordered`, and the `TaskOptions` of each task."""
-    renamed = {"timeout" if name == "task_timeout" else name: v for name, v in options.items()}
-    return bool(renamed.pop("ordered", True)), renamed
-
-
-def raising_unless(
-    return_exceptions: bool, outcomes: Generator[T | Exception, None, None]
-) -> Generator[T | Exception, None, None]:
-    with contextlib.closing(outcomes):
-        for outcome in outcomes:
-            if isinstance(outcome, Exception) and not return_exceptions:
-                raise outcome
-            yield outcome
-
-
-def _take(window: deque[concurrent.futures.Future[T]], ordered: bool) -> T | Exception:
-    future = window[0] if ordered else _wait_for_one(window)
-    try:
-        outcome: T | Exception = future.result()
-    except Exception as error:
-        outcome = error
-    window.remove(future)
-    return outcome
-
-
-def _wait_for_one(futures: Iterable[concurrent.futures.Future[T]]) -> concurrent.futures.Future[T]:
-    return next(concurrent.futures.as_completed(futures))
-
-
 def _unchecked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a task whose parser is to get failed replies too."""
     return {**options, "check": False}
+
+
+def per_task(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn `MapOptions` into the `TaskOptions` of each task."""
+    renamed = {"task_timeout": "timeout"}
+    return {renamed.get(name, name): v for name, v in options.items() if name != "ordered"}
 
 
 def _raising(error: Exception) -> Callable[[Reply], NoReturn]:

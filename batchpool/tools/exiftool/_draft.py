@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import os
 import shutil
 import sys
@@ -49,6 +50,9 @@ class Draft:
         resources.callback(_claims.pop, key)
         resources.callback(discard, self.name)
         self._based_on = self._version()
+
+    def differs(self) -> bool:
+        return not filecmp.cmp(self.name, self.original, shallow=False)
 
     def commit(self, backup: bool) -> bool:
         """Replace the original. If another process has changed it, start afresh and say False."""

@@ -23,7 +23,7 @@ BETWEEN_REPLIES = re.compile(_AFTER_A_COMMAND)
 _OPENING = re.compile(rb"(?P<id>\d+)\r?\n")
 _OPENING_AFTER_PERL = re.compile(_OPENING.pattern + _AFTER_A_COMMAND)
 _ENDING = re.compile(rb"(?P<status>\d)\r?\n\{ready(?P<id>\d+)\}\r?\n\Z")
-_PERL = b"-q\n-if\neval pack"
+_PERL = b"-q\n-if5\neval pack"
 
 EXACT_JSON = (b"-userParam", b"ExactJSON")
 # ExifTool's JSON prints "TRUE" as `true`, and "12\n" as `12`. No option of older versions stops

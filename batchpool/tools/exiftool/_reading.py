@@ -6,7 +6,10 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
+
+from typing_extensions import TypedDict
 
 from batchpool import ProtocolError, Reply
 from batchpool.tools._client import Argument
@@ -39,6 +42,20 @@ class Metadata(dict[str, Any]):
     warnings: list[str]
 
 
+class ReadOptions(TypedDict, total=False):
+    """How to read.
+
+    Attributes:
+        numeric: Give values for programs, such as `6`, rather than `"Rotate 90 CW"` (True).
+        groups: Start each key with its group, as in `"EXIF:Make"` (True).
+        args: More of ExifTool's options, such as `["-fast", "-struct"]`.
+    """
+
+    numeric: bool
+    groups: bool
+    args: Iterable[Argument]
+
+
 class Input(NamedTuple):
     """A file's name as ExifTool gets it, and the path that the user gave, unless they gave data."""
 
@@ -59,15 +76,12 @@ class Query:
     """What to read from each file."""
 
     def __init__(
-        self,
-        arguments: Arguments,
-        tags: Iterable[str] | None,
-        numeric: bool,
-        groups: bool,
-        args: Iterable[Argument],
+        self, arguments: Arguments, tags: Iterable[str] | None, options: dict[str, Any]
     ) -> None:
+        """Takes the `ReadOptions` out of `options`."""
+        groups, numeric = bool(options.pop("groups", True)), bool(options.pop("numeric", True))
         lines = [b"-j", *EXACT_JSON, *[b"-G"] * groups, *[b"-n"] * numeric]
-        lines += arguments.common + arguments.lines(args)
+        lines += arguments.common + arguments.lines(options.pop("args", ()))
         self._warning_is_wanted = True
         if tags is not None:
             selection = arguments.selection(tags)
@@ -79,16 +93,15 @@ class Query:
 
     def plan(self, source: Source, resources: ExitStack) -> Plan[Metadata]:
         file = Input.of(source, resources)
+        return self.command([file]), partial(self.parse, file)
 
-        def parse(reply: Reply) -> Metadata:
-            records = parse_json(reply.stdout_bytes, reply)
-            if not records:
-                raise failure(reply, file.name, file.subject)
-            if len(records) > 1:
-                raise ValueError("args names a file of its own: it may hold only options")
-            return self.metadata(records[0], file, reply, warnings_in(reply, file.name))
-
-        return self.command([file]), parse
+    def parse(self, file: Input, reply: Reply) -> Metadata:
+        records = parse_json(reply.stdout_bytes, reply)
+        if not records:
+            raise failure(reply, file.name, file.subject)
+        if len(records) > 1:
+            raise ValueError("args names a file of its own: it may hold only options")
+        return self.metadata(records[0], file, reply, warnings_in(reply, file.name))
 
     def command(self, files: Iterable[Input]) -> bytes:
         return b"\n".join([self._options, *[os.fsencode(file.name) for file in files]])
