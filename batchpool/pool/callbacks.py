@@ -17,10 +17,8 @@ logger = logging.getLogger("batchpool")
 
 _Job = tuple[Callable[..., object], tuple[Any, ...]]
 
-# Beyond this many threads, another takes work only if none was taken for a moment. So callbacks
-# that block always get more threads, while a burst of busy ones does not get one each.
 _FREELY_STARTED = 8
-_STALL = 0.005
+_SAMPLE = 0.005
 
 
 class Runner:
@@ -32,6 +30,7 @@ class Runner:
         self._threads: set[threading.Thread] = set()
         self._spare = 0
         self._taken = 0
+        self._allowance = _FREELY_STARTED
         self._closed = False
 
     def start(self) -> None:
@@ -60,14 +59,21 @@ class Runner:
             threads[0].join(None if deadline is None else deadline - time.monotonic())
 
     def _add_thread(self) -> None:
-        self._threads.add(start_thread("callbacks", self._work))
+        self._threads.add(start_thread("callbacks", self._work, vital=False))
         self._spare += 1
 
+    def _hold_back_while_busy(self) -> None:
+        """Jobs that wait get ever more threads. Jobs that compute would only fight for the GIL."""
+        while len(self._threads) > self._allowance:
+            taken, used = self._taken, time.process_time()
+            time.sleep(_SAMPLE)
+            if time.process_time() - used < _SAMPLE / 2:
+                self._allowance = 2 * len(self._threads)
+            elif taken == self._taken:
+                return
+
     def _work(self) -> None:
-        taken = None
-        while len(self._threads) > _FREELY_STARTED and taken != self._taken:
-            taken = self._taken
-            time.sleep(_STALL)
+        self._hold_back_while_busy()
         while job := self._jobs.get():
             with self._lock:
                 self._taken += 1
@@ -80,6 +86,7 @@ class Runner:
             with self._lock:
                 if self._spare >= _FREELY_STARTED and not self._closed:
                     self._threads.discard(threading.current_thread())
+                    self._allowance = _FREELY_STARTED
                     return
                 self._spare += 1
         self._jobs.put(None)

@@ -19,7 +19,7 @@ from batchpool.pool.settings import Settings
 from batchpool.pool.stats import Counters, PoolStats
 from batchpool.pool.task import OutputRelay, Task
 from batchpool.process import system
-from batchpool.process.threads import start_thread
+from batchpool.process.threads import on_vital_thread, start_thread
 from batchpool.protocol.program import Program
 from batchpool.protocol.reply import Reply
 
@@ -131,6 +131,8 @@ class Engine:
 
     def wait(self, deadline: float | None = None) -> None:
         """Wait for every child to be reaped and, until the deadline, for users' callbacks."""
+        if on_vital_thread():
+            return  # The shutdown needs this very thread.
         try:
             self._done.wait()
         except KeyboardInterrupt:
@@ -159,6 +161,8 @@ class Engine:
                 self._answer_the_late()
 
     def _ask(self, question: Callable[[], T]) -> T:
+        if threading.current_thread() is self._thread:  # From a finalizer.
+            return question()
         answer: queue.SimpleQueue[T] = queue.SimpleQueue()
         self._post(self._dispatcher.ask, lambda: answer.put(question()))
         return system.interruptible_get(answer)

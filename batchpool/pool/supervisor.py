@@ -121,6 +121,9 @@ class Supervisor:
         """Deal with a worker that has been reaped, or was never spawned."""
         self._end(worker, "died")
         self._roster.remove(worker)
+        checking = worker.serving and worker.in_flight and not worker.in_flight[0].task
+        if checking and worker.end_reason == "died":
+            self._report_unhealthy(worker, evidence.death(worker, departure, unread=False))
         if not worker.wear.tasks and worker.end_reason not in _ASKED_FOR:
             broken = worker.end_reason == "died" and not worker.serving
             if broken or self.backoff.setbacks + 1 >= _MAX_USELESS_WORKERS:
@@ -241,10 +244,13 @@ class Supervisor:
             worker.end_reason = "start_failed"
             self._fail_start(worker, error)
         elif worker.state is CHECKING:
-            pid = worker.child.pid or 0
             self._end(worker, "unhealthy")
-            self._ledger.emit(HealthCheckFailed(pid, cause))
-            self._ledger.log(logging.WARNING, "worker %d failed its health check: %s", pid, cause)
+            self._report_unhealthy(worker, cause)
+
+    def _report_unhealthy(self, worker: Worker, cause: BatchPoolError) -> None:
+        pid = worker.child.pid or 0
+        self._ledger.emit(HealthCheckFailed(pid, cause))
+        self._ledger.log(logging.WARNING, "worker %d failed its health check: %s", pid, cause)
 
     def _fail_start(self, worker: Worker, error: WorkerStartError) -> None:
         self.backoff.setback(self.now)
@@ -256,6 +262,8 @@ class Supervisor:
         if exchange is None or not isinstance(error, BatchPoolError):
             if error:
                 self._ledger.log(logging.ERROR, "ending worker %s: %r", worker.child.pid, error)
+            return
+        if exchange not in worker.in_flight:  # Its reader was stuck, and has been given up on.
             return
         error.pid = worker.child.pid
         if exchange.task:

@@ -63,6 +63,7 @@ class Worker:
             self._check_interval = settings.health_check_interval or math.inf
         self._check_due = now + self._check_interval
         self._max_idle = limit(settings.max_idle)
+        self._held_until = math.inf
         self.slot = slot
         self.child = child
         self.wear = Wear(settings, now)
@@ -124,7 +125,7 @@ class Worker:
             self.child.stop(Stop.WAIT if reason == "died" else Stop.SIGNAL)
         else:
             self.retire(reason)
-            self.child.stop(Stop.ASK)
+            self.child.stop(Stop.SIGNAL if reason == "out_of_step" else Stop.ASK)
         self.state = ENDING
         self.deadline = math.inf
         self.room = 0
@@ -158,8 +159,10 @@ class Worker:
         self.state = IDLE
         self.serving = True
         if self.child.holds_output():
-            self.deadline = math.inf  # Its reader reports when that is over.
-        elif now >= self._check_due:
+            self._wait_for_reader(now)
+            return
+        self._held_until = math.inf
+        if now >= self._check_due:
             self._check_health(now)
         else:
             self.room = int(min(self._depth, wear.max_tasks - wear.tasks))
@@ -170,6 +173,13 @@ class Worker:
 
     def stay_warm(self, now: float) -> None:
         self._idle_since = now
+
+    def _wait_for_reader(self, now: float) -> None:
+        """It reports when it no longer holds a line, but a line that never ends must not win."""
+        self._held_until = min(self._held_until, now + limit(self._settings.spawn_timeout))
+        self.deadline = self._held_until
+        if now >= self.deadline:
+            self.end("out_of_step")
 
     def _check_health(self, now: float) -> None:
         settings = self._settings

@@ -20,7 +20,7 @@ from batchpool.process.idleness import IdleProbe
 from batchpool.process.stderr_reader import StderrReader
 from batchpool.process.stdin import Stdin
 from batchpool.process.stdout_reader import Findings, Pipes, StdoutReader
-from batchpool.process.threads import start_thread
+from batchpool.process.threads import forks_excluded, start_thread
 from batchpool.protocol.conversation import Conversation
 from batchpool.protocol.exchange import Exchange
 from batchpool.protocol.lines import LineFilter
@@ -125,9 +125,7 @@ class Child:
         """Call last, after a tidy departure, when the keeper has nothing left to do but return."""
         if self._keeper:
             self._keeper.join()
-        # Reference cycles would otherwise keep a flood of output alive until a collection.
-        vars(self).pop("_reader", None)
-        del self.conversation
+        self.conversation.discard_output()  # A flood should not wait for the cycle collector.
 
     def _keep(
         self,
@@ -178,11 +176,12 @@ class Child:
             self._start("stdout", self._reader.run)
             stop_reading = self._reader.stop
             self._obey(process, family)
-        except (OSError, RuntimeError, MemoryError) as error:  # Out of descriptors or threads.
+        except Exception as error:  # Out of descriptors or threads, say.
             failure = error
         finally:
             self._stdin.freeze()
-            self._signal(process, system.KILL)
+            if not self._signal(process, system.KILL):
+                self._stdin.close_after(None)  # It has changed its user: only EOF can end it.
             family.kill_descendants()
             self._guard.forget(process.pid)
             if stop_reading:
@@ -199,7 +198,7 @@ class Child:
     def _spawn(self, ours: contextlib.ExitStack) -> tuple[subprocess.Popen[bytes], Pipes]:
         program = self._program
         self.argv, env, cwd = launch_for(program, self._slot)
-        with contextlib.ExitStack() as theirs:
+        with forks_excluded(), contextlib.ExitStack() as theirs:
             bell = ours.enter_context(contextlib.closing(Bell()))
             stdin, their_stdin = pipe_to_child(ours, theirs)
             self._stdin = Stdin(stdin, bell)
@@ -239,8 +238,7 @@ class Child:
         if how is not Stop.SIGNAL and self._exits_within_grace():
             return
         # Once the worker is dead, nothing shows that those who left its group were its own.
-        with contextlib.suppress(OSError):
-            family.list_members()
+        family.list_members()
         self._signal(process, self._program.stop_signal)
         self._exits_within_grace()
 
@@ -251,6 +249,6 @@ class Child:
             return False
         return True
 
-    def _signal(self, process: subprocess.Popen[bytes], number: int) -> None:
-        if os.getpid() == self._owner:
-            system.signal_group(process, number)
+    def _signal(self, process: subprocess.Popen[bytes], number: int) -> bool:
+        """False if that is not allowed."""
+        return os.getpid() != self._owner or system.signal_group(process, number)

@@ -6,6 +6,8 @@ import contextlib
 import time
 from typing import TYPE_CHECKING
 
+from batchpool.process.threads import forks_excluded
+
 if TYPE_CHECKING:
     import psutil
 
@@ -22,10 +24,11 @@ class Family:
         self._list_again_at = 0.0
 
     def list_members(self) -> None:
-        import psutil
+        with forks_excluded():
+            import psutil
 
         started = time.monotonic()
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             worker = psutil.Process(self.pid)
             self._members = [worker, *worker.children(recursive=True)]
         now = time.monotonic()
@@ -33,13 +36,11 @@ class Family:
 
     def memory(self) -> int:
         """Resident bytes, summed."""
-        import psutil
-
         if time.monotonic() >= self._list_again_at:
             self.list_members()
         total = 0
         for member in self._members:
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(Exception):  # It has just gone, most likely.
                 total += member.memory_info().rss
         return total
 

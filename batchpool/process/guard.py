@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from batchpool.process import system
 from batchpool.process.descriptors import Descriptor, pipe_to_child
+from batchpool.process.threads import forks_excluded
 
 logger = logging.getLogger("batchpool")
 
@@ -80,9 +81,9 @@ class Guard:
     def _start(self) -> None:
         if self._shell is None:
             return
-        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+        with forks_excluded(), contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             pipe, stdin = pipe_to_child(ours, theirs)
-            try:
+            with contextlib.suppress(FileNotFoundError):
                 self._process = subprocess.Popen(
                     [self._shell, "-c", _SCRIPT, "batchpool-guard", self._signal],
                     stdin=stdin,
@@ -92,12 +93,11 @@ class Guard:
                     env={"PATH": os.defpath},
                     **system.DETACHED,
                 )
-            except FileNotFoundError:
-                logger.warning("there is no %s, so workers can outlive a killed host", self._shell)
-                self._shell = None
+                self._pipe = pipe
+                ours.pop_all()
                 return
-            self._pipe = pipe
-            ours.pop_all()
+        logger.warning("there is no %s, so workers can outlive a killed host", self._shell)
+        self._shell = None
 
     def _stop(self) -> None:
         if self._process and self._pipe:

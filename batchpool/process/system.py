@@ -62,9 +62,13 @@ if sys.platform != "win32":
         """On a writing end this is 0 except on Linux, which errs towards "it was read"."""
         return int(struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))[0])
 
-    def signal_group(process: subprocess.Popen[bytes], number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, number)
+    def signal_group(process: subprocess.Popen[bytes], number: int) -> bool:
+        try:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
+        except PermissionError:
+            return False
+        return True
 
     def wait_for_exit(process: subprocess.Popen[bytes]) -> None:
         """Where possible, leave the process unreaped, so that its pid cannot be reused yet."""
@@ -142,8 +146,9 @@ else:
         except OSError:
             return 0
 
-    def signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+    def signal_group(process: subprocess.Popen[bytes], number: int) -> bool:
         process.kill()
+        return True
 
     def wait_for_exit(process: subprocess.Popen[bytes]) -> None:
         process.wait()

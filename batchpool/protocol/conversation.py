@@ -102,7 +102,11 @@ class Conversation:
 
     def receive_filtered(self, stream: Stream, filtered: Filtered) -> None:
         reason: EndReason = "stdout.error" if stream == "stdout" else "stderr.error"
+        data = filtered.data
         if filtered.request_error:
+            # What came before the line may end earlier replies, which are not to blame.
+            self.receive(stream, data[: filtered.error_offset])
+            data = data[filtered.error_offset :]
             error = ProtocolError(f"is_retirement_request raised {filtered.request_error!r}")
             error.__cause__ = filtered.request_error
             self._fail(reason, error, self._current(self._scanner(stream)))
@@ -110,8 +114,8 @@ class Conversation:
             self.notices.append(Notice(reason, error=filtered.ignore_error))
         if filtered.retire:
             self.notices.append(Notice("retired"))
-        if filtered.data:
-            self.receive(stream, filtered.data)
+        if data:
+            self.receive(stream, data)
 
     def receive(self, stream: Stream, data: bytes) -> None:
         pending = self.pending
@@ -128,7 +132,9 @@ class Conversation:
             return
         scanner.feed(data)
         if not pending:
-            if (output := scanner.take(True)).strip():
+            rest = scanner.take(True)
+            output, scanner.overdue = scanner.overdue + rest, b""
+            if output.strip():
                 self._lost_track = True
                 self.notices.append(Notice("stray_output", urgent=True, stray=(stream, output)))
             return
@@ -192,7 +198,18 @@ class Conversation:
         """How many unanswered commands the worker can have begun, or `None` if it is unknown."""
         if self._lost_track:
             return None
-        return 1 + max(s.position + s.closed for s in (self._stdout, self._stderr))
+        scanners = self._stdout, self._stderr
+        # A command that got no token hides the replies behind it, but their ids give them away.
+        seen = [
+            index + 1
+            for index, exchange in enumerate(self.pending)
+            if index and exchange.id and any(exchange.id in s.buffer for s in scanners)
+        ]
+        return 1 + max([*seen, *(s.position + s.closed for s in scanners)])
+
+    def discard_output(self) -> None:
+        self._stdout.buffer.clear()
+        self._stderr.buffer.clear()
 
     def attach_evidence(self, error: BatchPoolError) -> None:
         stderr = self._stderr.buffer or self._unowned_stderr

@@ -131,6 +131,11 @@ class Dialect:
                 raise ValueError(
                     "pipeline_depth above 1 needs a stderr_end_pattern, or stderr='log' or 'merge'"
                 )
+            if self.attached and not all(t.has_id for t in self._on_stderr if t.meaning == "fail"):
+                raise ValueError(
+                    f"pipeline_depth above 1 needs {ID_MARK} in fail_pattern while stderr is "
+                    "attached: a failure on stderr alone would shift every later reply"
+                )
 
     def _compile_template(self, template: str | None) -> bytes:
         if template is None:

@@ -19,6 +19,7 @@ class Filtered(NamedTuple):
     data: bytes
     retire: bool = False
     request_error: BaseException | None = None
+    error_offset: int = 0  # Of the line for which `request_error` was raised.
     ignore_error: BaseException | None = None
 
 
@@ -71,11 +72,11 @@ class LineFilter:
 
     def _judge(
         self, lines: list[bytes], kept: list[bytes], *, terminated: bool
-    ) -> tuple[bool, BaseException | None, BaseException | None]:
+    ) -> tuple[bool, BaseException | None, int, BaseException | None]:
         is_request = self._is_request if terminated else None
         should_ignore = self._should_ignore
         encoding, stream = self._encoding, self._stream
-        retire = False
+        retire, error_offset = False, 0
         request_error = ignore_error = None
         for line in lines:
             bare = line.removesuffix(b"\r") if terminated else line
@@ -86,14 +87,15 @@ class LineFilter:
                     retire = True
                     continue
             except BaseException as error:
-                request_error = request_error or error
+                if request_error is None:
+                    request_error, error_offset = error, sum(map(len, kept)) + len(kept)
             try:
                 if should_ignore and short and should_ignore(text):
                     continue
             except BaseException as error:
                 ignore_error = ignore_error or error
             kept.append(line)
-        return retire, request_error, ignore_error
+        return retire, request_error, error_offset, ignore_error
 
 
 def _fits_request(text: str) -> bool:

@@ -80,7 +80,7 @@ class TokenScanner(Scanner):
         self._closing = closing
         self._encoding = encoding
         self._by_id = all(token.has_id for token in tokens)
-        self._prefixes = [token.prefix for token in tokens]
+        self._prefixes = tuple(token.prefix for token in tokens)
         any_id = b"[0-9]{%d}" % ID_DIGITS
         self._candidates = re.compile(
             b"|".join(re.escape(t.prefix) or (any_id if t.has_id else b"") for t in tokens)
@@ -92,7 +92,7 @@ class TokenScanner(Scanner):
         self._previous_id = b""
 
     def feed(self, data: bytes) -> None:
-        if self._owed_ending:
+        if self._owed_ending and data:
             data = self._without_late_ending(data)
         newline = data.rfind(b"\n")
         if newline >= 0:
@@ -125,6 +125,8 @@ class TokenScanner(Scanner):
 
     def certain_output(self) -> int:
         start = max(self._complete, self.shown)
+        if self.buffer.startswith(self._prefixes, start):
+            return start  # Still held at the same place, so do not search the line again.
         return min(self._possible_start(prefix, start) for prefix in self._prefixes)
 
     def take(self, everything: bool) -> bytes:

@@ -147,3 +147,21 @@ def test_running_out_of_processes():
     """
     error, recovered = output_of(source).splitlines()
     assert ("no more processes" in error, recovered) == (True, "True")
+
+
+def test_a_finalizer_that_runs_on_the_dispatcher_may_use_the_pool():
+    source = """
+        pool, asked, submitted = BatchPool(scripted(), max_workers=1), [], []
+        def as_a_finalizer(phase, info):
+            if submitted and not asked and threading.get_ident() == dispatcher.ident:
+                asked.append(pool.pids())
+                pool.shutdown()
+        pool.start()
+        [dispatcher] = [t for t in threading.enumerate() if "dispatcher" in t.name]
+        gc.callbacks.append(as_a_finalizer)
+        gc.set_threshold(1)
+        submitted += [pool.submit("sleep(.005);ok()") for _ in range(50)]
+        print(all(future.result().passed for future in submitted), len(asked))
+        gc.callbacks.clear()
+    """
+    assert output_of(source) == "True 1\n"

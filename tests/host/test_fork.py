@@ -109,3 +109,21 @@ def test_forks_while_other_threads_use_the_pool():
         done.set()
     """
     assert output_of(source) == "0" * 10
+
+
+def test_a_fork_during_a_spawn_does_not_hold_it_up():
+    source = """
+        for n in range(25):
+            alive, keep_alive = os.pipe()
+            with BatchPool(scripted()) as pool:
+                future = pool.submit("ok()")
+                time.sleep(n / 8000)
+                if (child := os.fork()) == 0:
+                    os.close(keep_alive)
+                    os.read(alive, 1)
+                    os._exit(0)
+                print(int(future.result().passed), end="")
+            os.close(keep_alive)
+            os.waitpid(child, 0)
+    """
+    assert output_of(source) == "1" * 25

@@ -68,3 +68,9 @@ def test_a_line_that_is_not_ignored_fails_a_check(make_pool):
     pool = make_pool(program, health_check_interval=0.01)
     pool.start()
     assert wait_until(lambda: pool.seen(HealthCheckFailed))[0].error.stderr_tail == "other\n"
+
+
+def test_a_worker_that_dies_in_its_check_has_failed_it(make_pool):
+    pool = make_pool(scripted(health_check_command="die()"))
+    pool.run("fail()", check=False)
+    assert pool.await_event(HealthCheckFailed).error.exit_status == 3

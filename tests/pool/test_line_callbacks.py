@@ -251,3 +251,16 @@ def test_shutdown_does_not_wait_for_a_stuck_line_callback(make_pool):
         future = pool.submit("err('slow\\n');ok()", timeout=0.1)
     release.set()
     assert isinstance(future.exception(), TaskTimeoutError)
+
+
+def test_a_line_that_never_ends_does_not_hold_a_slot_for_ever(make_pool, gate):
+    pool = make_pool(ignoring(), stream_flush=NEVER, spawn_timeout=2)
+    pool.run(f"spawn(lambda: (until({gate}), err('.')));ok()")
+    gate.set()
+    assert pool.await_end().reason == "out_of_step"
+
+
+def test_a_line_callback_may_shut_the_pool_down(make_pool):
+    pool = make_pool(ignoring(should_ignore_stderr_line=lambda line: pool.shutdown()))
+    assert pool.run("err('a\\n');ok()").stderr == "a\n"
+    assert pool.await_end().reason == "shutdown"

@@ -2,7 +2,13 @@ import collections
 
 import pytest
 
-from batchpool import OutputLimitError, TaskAbortedError, TaskTimeoutError, WorkerDiedError
+from batchpool import (
+    OutputLimitError,
+    ProtocolError,
+    TaskAbortedError,
+    TaskTimeoutError,
+    WorkerDiedError,
+)
 from tests.support.programs import exact, scripted
 from tests.support.waiting import wait_until
 
@@ -100,3 +106,20 @@ def test_a_retiring_worker_finishes_what_it_has(make_pool, gate, flag):
     gate.set()
     assert outcomes(futures) == [0, 1, 2]
     assert (pool.await_end().reason, pool.await_end().tasks) == ("retired", 4)
+
+
+def test_a_command_that_gets_no_token_makes_none_run_twice(make_pool, gate, flag):
+    pool = make_pool(FENCED)
+    futures = written_ahead(pool, gate, flag, ["0 #", "0", "0", "die()", "0"])
+    gate.set()
+    assert (outcomes(futures), flag.text()) == ([WorkerDiedError] * 4 + [4], "01234")
+
+
+def test_a_line_callback_that_raises_blames_the_task_that_wrote_the_line(make_pool, gate, flag):
+    options = {"pipeline_depth": 8, "stderr": "log", "trust_tokens": True}
+    pool = make_pool(
+        scripted(is_retirement_request=lambda line, _: line == "bad" and 1 / 0, **options)
+    )
+    futures = written_ahead(pool, gate, flag, ["out('0\\nPASS\\nbad\\n') #", "hang()"])
+    gate.set()
+    assert outcomes(futures) == [0, ProtocolError]

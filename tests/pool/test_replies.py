@@ -369,3 +369,10 @@ def test_output_beyond_a_frame_is_stray(make_pool):
     assert pool.run("out('2\\nokjunk')").stdout == "ok"
     assert pool.await_event(StrayOutput).data == b"junk"
     assert pool.await_end().reason == "stray_output"
+
+
+def test_stray_output_that_repeats_the_last_token_is_still_stray(make_pool, gate):
+    pool = make_pool(exact())
+    pool.run(f"spawn(lambda: (until({gate}), out(f'junk\\nPASS {{ID}}\\n')));ok()")
+    gate.set()
+    assert pool.await_end().reason == "stray_output"

@@ -8,6 +8,7 @@ import batchpool
 from batchpool import BatchPool, BatchPoolError, Frame, Program
 
 BASE = {"argv": ["tool"], "version_command": "v", "pass_pattern": "PASS"}
+PIPELINED_ON_TRUST = {"pipeline_depth": 2, "trust_tokens": True}
 WITH_ID = {"command_template": "{{command}} {{id}}", "pass_pattern": "P{{id}}"}
 
 
@@ -52,10 +53,11 @@ async def coroutine(line):
         ({"encoding": "utf-16"}, "encoding"),
         ({"trust_tokens": "yes"}, "trust_tokens"),
         ({"framing": framing}, "framing"),
+        ({**PIPELINED_ON_TRUST, "stderr_end_pattern": "E", "fail_pattern": "F"}, "fail_pattern"),
         ({"pipeline_depth": 0}, "pipeline_depth"),
         ({"pipeline_depth": 2}, "pipeline_depth"),
         ({"pipeline_depth": 2, **WITH_ID}, "pipeline_depth"),
-        ({"pipeline_depth": 2, "trust_tokens": True}, "pipeline_depth"),
+        (PIPELINED_ON_TRUST, "pipeline_depth"),
         ({"pipeline_depth": 2, **WITH_ID, "stderr": "log", "fail_pattern": "F"}, "pipeline_depth"),
     ],
 )
