@@ -11,6 +11,7 @@ from functools import partial
 from batchpool import BatchPool, Program
 from batchpool.tools.python import PythonWorker
 from benchmarks.measure import HERE, Row, Side, in_node, rate
+from tests.support.waiting import wait_until
 
 ARGV = [sys.executable, "-S", str(HERE / "trivial_worker.py")]
 PIPELINED = {"trust_tokens": True, "stderr": "log", "pipeline_depth": 256}
@@ -24,8 +25,8 @@ def trivial(**options):
 @contextlib.contextmanager
 def warm_pool(workers, **options):
     with BatchPool(trivial(**options), max_workers=workers, min_workers=workers) as pool:
-        while pool.stats()["workers"]["idle"] < workers:
-            pool.run("0")
+        pool.start()
+        wait_until(lambda: pool.stats()["workers"]["idle"] == workers)
         yield pool
 
 
@@ -40,12 +41,12 @@ def blocking_run(tasks=10_000):
         return numbered(tasks, lambda commands: [int(pool.run(c).stdout) for c in commands])
 
 
-def bulk_submit(tasks=20_000, workers=2):
+def bulk_submit(tasks=20_000, workers=2, **options):
     def work(commands):
         futures = [pool.submit(command) for command in commands]
         return [int(future.result().stdout) for future in futures]
 
-    with warm_pool(workers) as pool:
+    with warm_pool(workers, **options) as pool:
         return numbered(tasks, work)
 
 

@@ -1,11 +1,13 @@
-"""Echoes each line, then PASS. `big N` answers N bytes in lines of 100."""
+"""Echoes each line, then PASS. `lines STREAM N` writes N lines to that stream instead."""
 
 import os
 import sys
 
 for line in sys.stdin.buffer:
-    if line.startswith(b"big "):
-        sys.stdout.buffer.write((b"x" * 99 + b"\n") * (int(line[4:]) // 100))
-        sys.stdout.buffer.flush()
+    if line.startswith(b"lines "):
+        _, name, count = line.decode().split()
+        stream = getattr(sys, name)
+        stream.write("a line of output, of an ordinary length\n" * int(count))
+        stream.flush()
         line = b""
     os.write(1, line + b"PASS\n")
