@@ -59,7 +59,7 @@ class Connection:
         self._grants.put(0)
         if stream is not None:
             deadline = time.monotonic() + GRACE
-            self._threads.start("closer", lambda: _close(stream)).join(GRACE)
+            self._threads.run_briefly(lambda: _close(stream))
             self._reader.join(max(deadline - time.monotonic(), 0))
 
     def _run(self) -> None:

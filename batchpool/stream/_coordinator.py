@@ -106,7 +106,7 @@ class Coordinator:
                 self._advance(time.monotonic())
         finally:
             self._is_finished = True
-            self._threads.start("closer", self._close_source).join(GRACE)
+            self._threads.run_briefly(self._close_source)
             self._threads.close()
 
     def _post(self, function: Callable[..., None], *arguments: Any) -> None:

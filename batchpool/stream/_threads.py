@@ -73,6 +73,17 @@ class Threads:
             self._calls.extend([(function, argument) for argument in arguments])
             self._wake_one()
 
+    def run_briefly(self, function: Callable[[], None]) -> None:
+        """Call `function`, which must not raise, and wait for it no longer than `GRACE`."""
+        returned = threading.Event()
+
+        def call(_: None) -> None:
+            function()
+            returned.set()
+
+        self.run(call, (None,))
+        returned.wait(GRACE)
+
     def close(self) -> None:
         """End the idle threads now, and the others when their calls return."""
         with self._lock:
@@ -90,8 +101,8 @@ class Threads:
         else:
             try:
                 self.start("worker", self._work)
-            except RuntimeError as error:
-                logger.warning("Jobs must wait for a free thread: %s", error)
+            except RuntimeError as error:  # A limit, or Python 3.12 on its way out.
+                logger.info("Calls must wait for a free thread: %s", error)
                 return
         self._is_waking = True
 

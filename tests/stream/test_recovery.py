@@ -246,12 +246,10 @@ def test_planned_renewals_are_no_failures(start, source, callbacks, limit, recon
 def test_a_stream_that_we_do_not_read_is_not_idle(start, source):
     source.script["open"].append(lambda: Feed(*jobs("a")))
     with Stall() as stall:
-        stream = start(source, stall, max_active=1, idle_timeout=0.1)
+        stream = start(source, stall, max_active=1, idle_timeout=0.25)
         stall.wait_for(1)
-        time.sleep(0.15)  # A read that was already granted may go idle once.
-        renewals = stream.stats().renewals
         time.sleep(0.35)
-        assert stream.stats().renewals <= renewals + 1
+        assert stream.stats().renewals == 0
 
 
 def test_the_state_follows_the_stream(start, source):

@@ -91,6 +91,14 @@ def test_a_handler_may_stop_its_stream(start, source, method):
     assert [key for key, _ in source.accepted["complete"]] == ["a"]
 
 
+def test_jobs_that_are_only_waiting_for_a_thread_do_not_start_after_a_stop(start, source):
+    source.script["poll"].append(lambda: source.block() or jobs(*range(32)))
+    stream = start(source, lambda job: stream.stop())
+    source.unblock.set()
+    assert stream.wait(20)
+    assert len(source.accepted["release"]) == 32 - len(source.accepted["complete"]) > 0
+
+
 def test_a_handler_cannot_wait_for_its_stream(start, source):
     stream = start(source, lambda job: stream.wait())
     source.feed().push(*jobs("a"))

@@ -61,7 +61,9 @@ def test_the_four_methods_work_by_hand(broker):
         assert source.poll(2) == []
         source.complete(first, {"ok": True})
         source.fail(second, KeyError())
-        assert [job.key for job in wait_until(lambda: source.poll(2))] == [second.key]
+        [again] = wait_until(lambda: source.poll(2))
+        source.fail(again, ValueError("a file name that is not UTF-8: \udc80"))
+    assert "not UTF-8: \\udc80" in broker.errors()[second.key]
     assert broker.results() == {first.key: {"ok": True}}
 
 
@@ -82,7 +84,7 @@ def test_a_failing_job_is_retried_and_then_set_aside_with_its_error(broker, star
     def handler(job):
         runs.append(job.payload["n"])
         if job.payload["n"] == 0 or runs.count(1) == 1:
-            raise ValueError("no good \udc80")
+            raise ValueError("no good")
         return {}
 
     hopeless, flaky = broker.add(numbered(2))

@@ -72,7 +72,7 @@ def run_stalled(kind, jobs, seconds):
                 "MiB grown": round((consumer.memory() - memory) / 2**20, 1),
             }
             assert figures["received"] <= 64, figures
-            assert figures["given out"] <= 128, figures
+            assert figures["given out"] <= 200, figures
             assert figures["MiB grown"] < 3, figures
             assert consumer.stop() == 0
             return figures

@@ -14,20 +14,15 @@ from redis.retry import Retry
 from batchpool.stream import JobLostError
 from batchpool.stream.sources.redis import _scripts
 
-#: The longest that a read blocks, and how often a consumer looks for jobs to claim, in seconds.
-READ_WAIT = 0.25
-
 Entry = tuple[bytes, dict[bytes, bytes], int]  # The id, the fields and the attempt.
 Step = tuple[str, str, int, str | int]  # What to do, to which id, at which attempt, with what.
 
 
-def is_transient(error: BaseException) -> bool:
-    # A server that is full, read-only or wrongly set up is no reason to fail good jobs.
-    return isinstance(error, (redis.RedisError, OSError))
-
-
 class Group:
     """Commands on connections of its own, which are made when they are needed."""
+
+    #: The longest that a read blocks, in seconds, and so how often to look for jobs to claim.
+    READ_WAIT = 0.25
 
     def __init__(
         self, url: str, keys: Sequence[str], name: str, timeout: float, *, is_pinned: bool = False
@@ -41,7 +36,7 @@ class Group:
             "protocol": 2,
             "decode_responses": False,
             "socket_connect_timeout": timeout,
-            "socket_timeout": timeout + READ_WAIT,
+            "socket_timeout": timeout + self.READ_WAIT,
             "socket_keepalive": True,
             # Silent retries would hide an outage, and with it the replies that were lost.
             "retry": Retry(NoBackoff(), 0),
@@ -63,6 +58,11 @@ class Group:
         self._report = self._client.register_script(_scripts.REPORT)
         self._release_unseen = self._client.register_script(_scripts.RELEASE_UNSEEN)
 
+    @staticmethod
+    def is_transient(error: BaseException) -> bool:
+        # A server that is full, read-only or wrongly set up is no reason to fail good jobs.
+        return isinstance(error, (redis.RedisError, OSError))
+
     def create(self) -> None:
         """Make sure that the group exists, and that nothing else is in the way of our keys."""
         for key in self._keys:
@@ -79,7 +79,7 @@ class Group:
         return str(self._client.xadd(self._stream, fields).decode())
 
     def read(self, consumer: str, limit: int, *, wait: bool) -> list[Entry]:
-        block = round(READ_WAIT * 1000) if wait else None
+        block = round(self.READ_WAIT * 1000) if wait else None
         reply = self._client.xreadgroup(self._name, consumer, {self._stream: ">"}, limit, block)
         return [(entry_id, fields, 1) for entry_id, fields in reply[0][1]] if reply else []
 

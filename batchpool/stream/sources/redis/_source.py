@@ -148,9 +148,7 @@ class RedisSource(BatchingSource):
 
     def is_transient(self, error: BaseException) -> bool:
         """Every error from Redis or the network is; a result that is not JSON is not."""
-        from batchpool.stream.sources.redis._group import is_transient
-
-        return is_transient(error)
+        return self._group.is_transient(error)
 
     def close(self) -> None:
         """Hand back deliveries that never arrived, leave the group, and disconnect."""
@@ -172,14 +170,12 @@ class RedisSource(BatchingSource):
             self._group.release_unseen(self._consumer, self._held.current())
 
     def _fetch(self, group: Group, limit: int, *, wait: bool) -> list[Job]:
-        from batchpool.stream.sources.redis._group import READ_WAIT
-
         self._has_read = True
         entries: list[Entry] = []
         if time.monotonic() >= self._next_claim:
             entries = group.claim(self._consumer, limit, milliseconds(self.lease))
             if len(entries) < limit:
-                self._next_claim = time.monotonic() + READ_WAIT
+                self._next_claim = time.monotonic() + group.READ_WAIT
             self._held.prune()
         if not entries:
             entries = group.read(self._consumer, limit, wait=wait)

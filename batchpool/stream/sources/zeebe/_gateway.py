@@ -24,6 +24,7 @@ _CHANNEL_OPTIONS = (
     # The gateway hangs up on pings less than 30 s apart, and by default gRPC stops after two.
     ("grpc.keepalive_time_ms", 45_000),
     ("grpc.keepalive_timeout_ms", 15_000),
+    ("grpc.http2.ping_timeout_ms", 15_000),  # Recent releases heed this and not the one above.
     ("grpc.http2.max_pings_without_data", 0),
     # By default gRPC waits up to two minutes before it tries a restarted gateway.
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -53,13 +54,6 @@ _TRANSIENT = (
 _OVERSIZE = ("larger than max", "exceeds maximum size")
 
 
-def is_transient(error: BaseException) -> bool:
-    if not isinstance(error, grpc.Call):
-        return isinstance(error, OSError)
-    details = error.details() or ""
-    return error.code() in _TRANSIENT and not any(words in details for words in _OVERSIZE)
-
-
 class Gateway:
     """Commands share one channel, which is made when it is needed. Each stream has its own."""
 
@@ -75,6 +69,13 @@ class Gateway:
             )
         self._lock = threading.Lock()
         self._commands: tuple[grpc.Channel, Any] | None = None
+
+    @staticmethod
+    def is_transient(error: BaseException) -> bool:
+        if not isinstance(error, grpc.Call):
+            return isinstance(error, OSError)
+        details = error.details() or ""
+        return error.code() in _TRANSIENT and not any(words in details for words in _OVERSIZE)
 
     def open_stream(self, **fields: object) -> PushedJobs:
         channel = self._new_channel(_BACKPRESSURE_OPTIONS)

@@ -140,9 +140,7 @@ class ZeebeSource(BatchingSource):
 
     def is_transient(self, error: BaseException) -> bool:
         """Backpressure and trouble with the network, the gateway or the token URL are."""
-        from batchpool.stream.sources.zeebe._gateway import is_transient
-
-        return is_transient(error)
+        return self._gateway.is_transient(error)
 
     def close(self) -> None:
         """Disconnect."""

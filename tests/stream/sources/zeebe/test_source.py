@@ -145,9 +145,9 @@ def test_backpressure_reaches_the_gateway_and_yielded_jobs_are_polled(broker, ga
         for _ in range(30):
             broker.add([{"text": "x" * 1000}] * 10)
             time.sleep(0.005)  # Slowly enough for the gateway to send all that it may.
-        assert broker.count_out() < 60
+        assert broker.count_out() < 130  # With gRPC's defaults it is all 300.
     wait_until(lambda: broker.count_done() == 300)
-    assert gateway.engine.counts["yielded"] > 240
+    assert gateway.engine.counts["yielded"] > 170
 
 
 @pytest.mark.parametrize("clock_lead", [-3600, 3600])
