@@ -10,12 +10,12 @@ from __future__ import annotations
 import logging
 import math
 import os
-import queue
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any
+from functools import partial
 
+from batchpool._mailbox import Mailbox
 from batchpool.errors import (
     BatchPoolError,
     PoolClosedError,
@@ -31,13 +31,11 @@ from batchpool.pool.supervisor import Supervisor
 from batchpool.pool.task import Task
 from batchpool.pool.task_queue import TaskQueue
 from batchpool.pool.worker import BUSY, Worker
-from batchpool.process import system
 from batchpool.process.child import Child, Limits
 from batchpool.process.guard import Guard
 from batchpool.process.threads import park_if_forked
 from batchpool.protocol.program import Program
 
-Message = tuple[Callable[..., object], tuple[Any, ...]]
 StartWaiter = Callable[[BatchPoolError | None], None]
 
 
@@ -45,7 +43,7 @@ class Dispatcher:
     """Matches waiting tasks to workers, and keeps the right number of workers."""
 
     def __init__(self, program: Program, settings: Settings, ledger: Ledger) -> None:
-        self.inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self.inbox = Mailbox()
         self._owner = os.getpid()
         self._program = program
         self._settings = settings
@@ -68,15 +66,18 @@ class Dispatcher:
         supervisor = self._supervisor
         wake_at = math.inf
         while not self._closing or self._queue.waiting or self._roster.workers:
-            self._handle_batch(wake_at)
+            self.inbox.wait(wake_at)
+            park_if_forked(self._owner)
+            supervisor.now = time.monotonic()
+            self.inbox.deliver()
             wake_at = self._reconcile(supervisor.now)
             if self._questions:
                 self._answer_questions()
 
     def drain(self) -> None:
         """Answer callers after `run` has returned. Workers' reports mean nothing any more."""
-        while not self.inbox.empty():
-            handler, args = self.inbox.get()
+        while self.inbox.messages:
+            handler, args = self.inbox.messages.popleft()
             if handler not in (self._supervisor.hear, self._supervisor.bury):
                 handler(*args)
         self._answer_questions()
@@ -84,22 +85,6 @@ class Dispatcher:
     def _answer_questions(self) -> None:
         while self._questions:
             self._questions.pop()()
-
-    def _handle_batch(self, wake_at: float) -> None:
-        inbox = self.inbox
-        wait = min(max(wake_at - time.monotonic(), 0.0), system.LONGEST_WAIT)
-        try:
-            handler, args = inbox.get(timeout=None if wake_at == math.inf else wait)
-        except queue.Empty:
-            return
-        finally:
-            park_if_forked(self._owner)
-            self._supervisor.now = time.monotonic()
-        others = inbox.qsize()
-        handler(*args)
-        for _ in range(others):
-            handler, args = inbox.get()
-            handler(*args)
 
     # Messages
 
@@ -262,7 +247,7 @@ class Dispatcher:
         return not_before if not allowed and not_before > now else math.inf
 
     def _spawn(self, now: float) -> None:
-        settings, supervisor, post = self._settings, self._supervisor, self.inbox.put
+        settings, supervisor, post = self._settings, self._supervisor, self.inbox.post
         slot = self._roster.free_slot()
         limits = Limits(
             settings.end_grace,
@@ -276,8 +261,8 @@ class Dispatcher:
         supervisor.refile(worker)
         child.start(
             worker.in_flight[0],
-            lambda findings: post((supervisor.hear, (worker, findings))),
-            lambda departure: post((supervisor.bury, (worker, departure))),
+            partial(post, supervisor.hear, worker),
+            partial(post, supervisor.bury, worker),
         )
 
     def _on_start(self, error: WorkerStartError | None) -> None:

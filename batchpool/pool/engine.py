@@ -51,7 +51,7 @@ class Engine:
         self._ledger = Ledger(listeners, self.runner, Counters())
         self._unsettled = self._ledger.unsettled
         self._dispatcher = Dispatcher(program, settings, self._ledger)
-        self._put = self._dispatcher.inbox.put
+        self._put = self._dispatcher.inbox.post
         self._enqueue = self._dispatcher.enqueue
         self._farewell = threading.RLock()
         self._done = threading.Event()
@@ -81,7 +81,7 @@ class Engine:
             self._unsettled.add(task)
         else:
             self._admit(task, self._max_queued)
-        self._put((self._enqueue, (task,)))
+        self._put(self._enqueue, task)
         if self.finished:
             self._answer_the_late()
 
@@ -156,7 +156,7 @@ class Engine:
 
     def _post(self, handler: Callable[..., object], *args: Any) -> None:
         if self.pid == os.getpid():
-            self._put((handler, args))
+            self._put(handler, *args)
             if self.finished:
                 self._answer_the_late()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import enum
 import os
-import queue
 import subprocess
 import sys
 import threading
@@ -75,7 +74,9 @@ class Child:
         self._guard = guard
         self._owner = os.getpid()
         self._wrap = program._dialect.wrap
-        self._orders: queue.SimpleQueue[Stop | None] = queue.SimpleQueue()  # None: it has exited.
+        self._how_to_stop: Stop | None = None
+        self._roused = threading.Event()  # By an order to stop, or by the exit.
+        self._exited = threading.Event()
         self._threads: list[threading.Thread] = []
         self.conversation = Conversation(program, limits.max_output_bytes)
         self._keeper: threading.Thread | None = None
@@ -119,7 +120,8 @@ class Child:
 
     def stop(self, how: Stop) -> None:
         """Call at most once."""
-        self._orders.put(how)
+        self._how_to_stop = how
+        self._roused.set()
 
     def release(self) -> None:
         """Call last, after a tidy departure, when the keeper has nothing left to do but return."""
@@ -225,12 +227,14 @@ class Child:
 
     def _await_exit(self, process: subprocess.Popen[bytes]) -> None:
         system.wait_for_exit(process)
-        self._orders.put(None)
+        self._exited.set()
+        self._roused.set()
 
     def _obey(self, process: subprocess.Popen[bytes], family: Family) -> None:
         """Return when the process has exited, or has had its chances to."""
-        how = self._orders.get()
-        if how is None:
+        self._roused.wait()
+        how = self._how_to_stop
+        if self._exited.is_set():
             return
         if how is Stop.ASK and not self._stdin.close_after(self._program._dialect.exit_line):
             how = Stop.SIGNAL
@@ -243,11 +247,7 @@ class Child:
         self._exits_within_grace()
 
     def _exits_within_grace(self) -> bool:
-        try:
-            self._orders.get(timeout=min(self._limits.end_grace, system.LONGEST_WAIT))
-        except queue.Empty:
-            return False
-        return True
+        return self._exited.wait(min(self._limits.end_grace, threading.TIMEOUT_MAX / 2))
 
     def _signal(self, process: subprocess.Popen[bytes], number: int) -> bool:
         """False if that is not allowed."""

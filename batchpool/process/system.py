@@ -20,8 +20,6 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 DEFAULT_STREAM_FLUSH = {"darwin": 0.1, "win32": 0.2}.get(sys.platform, 0.03)
-# Longer waits overflow the system's timers. Whoever waits simply waits again.
-LONGEST_WAIT = 86400.0
 
 # The number of the `read` system call, where /proc shows what a process is blocked in.
 _READ_CALLS = {"x86_64": 0, "aarch64": 63, "riscv64": 63, "loongarch64": 63}
