@@ -115,7 +115,7 @@ def _mismatch(arguments: argparse.Namespace) -> str | None:
         if arguments.argv or _given(arguments, list(_DESCRIPTION)):
             return "give either --tool or a description of a tool, not both"
     elif not arguments.argv:
-        return "give " + "--tool, or " * (arguments.action == "run") + "a program after --"
+        return f"give {'--tool, or ' if arguments.action == 'run' else ''}a program after --"
     elif arguments.version_command is None:
         return "give --version-command: a quick command that the program passes"
     elif arguments.pass_pattern is None and arguments.stderr_end_pattern is None:

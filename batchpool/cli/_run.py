@@ -26,26 +26,27 @@ class _Job(NamedTuple):
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from_stdin = arguments.file == "-"
-    # The reading thread closes it. Closing it here would wait for a read that may never end.
-    source = open(  # noqa: SIM115
-        0 if from_stdin else arguments.file,
-        encoding="utf-8-sig",
-        errors="surrogateescape",
-        closefd=not from_stdin,
-    )
     tool = chosen_tool(arguments)
     all_passed = True
     try:
         tool.pool.start()
+        source = _open(arguments.file)
         with _output(source) as write:
             for job in _submitted(source, tool):
                 fields = _fields(job, tool)
                 all_passed &= fields["ok"]
                 write(json.dumps({"line": job.line, "input": job.text, **fields}))
-    finally:
-        tool.pool.shutdown(timeout=None if sys.exc_info()[0] is None else 0)
+    except BaseException:
+        tool.pool.shutdown(timeout=0)
+        raise
+    tool.pool.shutdown()
     return 0 if all_passed else 1
+
+
+def _open(name: str) -> TextIO:
+    """The reading thread closes it: any other would wait for a read that may never end."""
+    file = 0 if name == "-" else name
+    return open(file, encoding="utf-8-sig", errors="surrogateescape", closefd=file != 0)
 
 
 def _commands(source: TextIO) -> Iterator[tuple[int, str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -21,6 +22,7 @@ from batchpool.tools.exiftool._protocol import EXACT_JSON, ExifToolError, failur
 # How a tag's key may start, depending on the family of groups that was asked for.
 _FILE_GROUPS = ("File:", "System:", "File:System:", "")
 _OWN_GROUPS = ("ExifTool:", "")
+_SELECTS_WARNING = re.compile(rb"(?i)-(all|exiftool):(warning|all|\*)")
 _ABOUT_THE_COPY = (
     "FileName",
     "Directory",
@@ -85,9 +87,7 @@ class Query:
         self._warning_is_wanted = True
         if tags is not None:
             selection = arguments.selection(tags)
-            self._warning_is_wanted = any(
-                line.lower().endswith((b":warning", b":all", b":*")) for line in selection
-            )
+            self._warning_is_wanted = any(map(_SELECTS_WARNING.fullmatch, selection))
             lines += [*selection, b"-ExifTool:Error", b"-ExifTool:Warning"]
         self._options = b"\n".join(lines)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import os
 import re
+import shutil
 import struct
 import tempfile
 from collections.abc import Iterable
@@ -137,7 +138,7 @@ class Conversion:
             if not reply.passed:
                 raise _failure(reply, "convert", source, name)
             if os.listdir(directory) != [draft]:
-                message = f"cannot write {os.fspath(destination)!r} as one file"
+                message = f"cannot write {os.fspath(destination)!r}: gm made no file, or several"
                 raise GraphicsMagickError(message, reply)
             replace(target, os.path.join(directory, draft))
             return ConvertResult(os.fspath(destination), _messages(reply, name))
@@ -180,11 +181,12 @@ def _shorter_side_of_jpeg(name: str) -> int:
 
 def _scratch_beside(target: str, destination: Path, resources: ExitStack) -> str:
     try:
-        scratch = tempfile.TemporaryDirectory(prefix="." + PREFIX, dir=os.path.dirname(target))
+        scratch = tempfile.mkdtemp(prefix="." + PREFIX, dir=os.path.dirname(target))
     except OSError as error:
         error.filename = os.fspath(destination)
         raise
-    return resources.enter_context(scratch)
+    resources.callback(shutil.rmtree, scratch)
+    return scratch
 
 
 def _is_count(value: object, minimum: int) -> bool:

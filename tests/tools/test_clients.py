@@ -1,0 +1,65 @@
+"""What holds for every client."""
+
+import functools
+import threading
+
+import psutil
+import pytest
+
+from batchpool import PoolClosedError, WorkerStartError
+from batchpool.tools.exiftool import ExifTool
+from batchpool.tools.git import GitObjects
+from batchpool.tools.graphicsmagick import GraphicsMagick
+from batchpool.tools.powershell import PowerShell
+from batchpool.tools.shell import Shell
+from tests.support.hosts import output_of
+from tests.support.requirements import require_module
+
+CLIENTS = [ExifTool, GraphicsMagick, Shell, PowerShell, functools.partial(GitObjects, ".")]
+
+
+@pytest.mark.parametrize("make", CLIENTS)
+def test_a_client_starts_nothing_until_used_and_says_how_to_install_its_program(make):
+    before = threading.active_count(), psutil.Process().children()
+    with make(executable="batchpool-nonesuch", max_workers=3) as client:
+        assert (threading.active_count(), psutil.Process().children()) == before
+        assert client.pool.stats()["max_workers"] == 3
+        with pytest.raises(WorkerStartError, match=r"not found.*install"):
+            client.pool.start()
+    with pytest.raises(PoolClosedError):
+        client.pool.start()
+    with pytest.raises(TypeError, match="did you mean max_workers"):
+        make(max_worker=3)
+
+
+def test_a_fork_in_mid_write_harms_neither_side(stalling_config, photo):
+    source = f"""
+        from batchpool.tools.exiftool import ExifTool
+        exiftool = ExifTool(config={str(stalling_config)!r}, max_workers=1)
+        stalled = exiftool.submit_write("photo.jpg", {{"Stall": "x"}})
+        wait_until(lambda: len(os.listdir()) == 2)
+        if not os.fork():
+            exiftool.write("photo.jpg", {{"Artist": "child"}}, backup=False)
+            sys.exit()
+        assert os.wait()[1] == 0 and len(os.listdir()) == 2 and stalled.abort()
+        exiftool.submit_write("photo.jpg", {{"Model": "parent"}})
+    """
+    output_of(source)
+    with ExifTool() as exiftool:
+        tags = exiftool.read(photo)
+    assert (tags["EXIF:Artist"], tags["EXIF:Model"]) == ("child", "parent")
+
+
+def test_gevent_may_patch_after_a_client_is_made(has_exiftool, photo):
+    require_module("gevent", "gevent")
+    source = """
+        from batchpool.tools.exiftool import ExifTool
+        exiftool = ExifTool(max_workers=1)
+        import gevent.monkey
+        gevent.monkey.patch_all()
+        writes = [gevent.spawn(exiftool.write, "photo.jpg", {t: "x"}) for t in ("Artist", "Model")]
+        gevent.joinall(writes, raise_error=True)
+        print([len(tags) for tags in exiftool.read_many(["photo.jpg"] * 3, ["Artist", "Model"])])
+        exiftool.close()
+    """
+    assert output_of(source) == "[3, 3, 3]\n"
