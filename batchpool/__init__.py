@@ -13,8 +13,8 @@ from batchpool.errors import (
     WorkerDiedError,
     WorkerStartError,
 )
-from batchpool.pool.call import MapOptions, TaskOptions
-from batchpool.pool.events import (
+from batchpool.pool._call import MapOptions, TaskOptions
+from batchpool.pool._events import (
     Event,
     HealthCheckFailed,
     StrayOutput,
@@ -24,13 +24,13 @@ from batchpool.pool.events import (
     WorkerStarted,
     WorkerStartFailed,
 )
-from batchpool.pool.future import TaskFuture
-from batchpool.pool.pool import BatchPool
-from batchpool.pool.settings import PoolOptions
-from batchpool.pool.stats import PoolStats
-from batchpool.protocol.framing import Frame
-from batchpool.protocol.program import Program
-from batchpool.protocol.reply import Reply
+from batchpool.pool._future import TaskFuture
+from batchpool.pool._pool import BatchPool
+from batchpool.pool._settings import PoolOptions
+from batchpool.pool._stats import PoolStats
+from batchpool.protocol._framing import Frame
+from batchpool.protocol._program import Program
+from batchpool.protocol._reply import Reply
 from batchpool.stream import Backoff, Job, JobSource, JobStream, stream_jobs
 
 __all__ = [

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from batchpool.protocol.reply import Reply
+    from batchpool.protocol._reply import Reply
 
 TAIL_BYTES = 4096
 _QUOTED_CHARACTERS = 1000

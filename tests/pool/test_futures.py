@@ -19,7 +19,7 @@ from batchpool import (
     TaskTimeoutError,
     WorkerStarted,
 )
-from batchpool.pool.worker import Worker
+from batchpool.pool._worker import Worker
 from tests.support.programs import exact, scripted
 from tests.support.waiting import wait_until
 

@@ -3,14 +3,14 @@
 import math
 import random
 
-from batchpool.pool.call import checked_call
-from batchpool.pool.policy import SpawnBackoff, Wear
-from batchpool.pool.settings import Settings
-from batchpool.pool.task import Task
-from batchpool.pool.task_queue import TaskQueue
-from batchpool.pool.worker import State, Worker
-from batchpool.process.child import Stop
-from batchpool.protocol.tokens import fresh_ids
+from batchpool.pool._call import checked_call
+from batchpool.pool._policy import SpawnBackoff, Wear
+from batchpool.pool._settings import Settings
+from batchpool.pool._task import Task
+from batchpool.pool._task_queue import TaskQueue
+from batchpool.pool._worker import State, Worker
+from batchpool.process._child import Stop
+from batchpool.protocol._tokens import fresh_ids
 from tests.support.programs import exact
 
 

@@ -6,10 +6,10 @@ import re
 import pytest
 
 from batchpool import Frame, Program
-from batchpool.protocol.conversation import Conversation, Need
-from batchpool.protocol.exchange import Exchange
-from batchpool.protocol.lines import LineFilter
-from batchpool.protocol.tokens import Token, fresh_ids
+from batchpool.protocol._conversation import Conversation, Need
+from batchpool.protocol._exchange import Exchange
+from batchpool.protocol._lines import LineFilter
+from batchpool.protocol._tokens import Token, fresh_ids
 
 TEMPLATE = "{{command}} {{id}}"
 NOISE = [
