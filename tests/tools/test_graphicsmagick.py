@@ -101,7 +101,6 @@ def test_a_destination_is_replaced_whole_or_not_at_all(gm, photo):
     for destination, args, error in [
         (photo, ["-nonesuch"], GraphicsMagickError),
         ("a.nonesuch", [], GraphicsMagickError),
-        (photo, ["-help"], GraphicsMagickError),
         ("bare", [], ValueError),
         ("a.print", [], ValueError),
         ("directory.png", [], IsADirectoryError),

@@ -35,6 +35,7 @@ _REFUSED = [
 _DASH = re.compile(rb"-|\xe2\x88\x92")  # ExifTool takes a minus sign for a hyphen.
 _MWG_TAG = re.compile(rb"(?i)(?:\A-*|[<>]\s*|\$\{?)mwg:")
 _ASSIGNMENT = re.compile(rb"[^<>]*=")
+_BARE_FLAG = re.compile(rb"-[-\w:*#]+")
 _TAG = re.compile(r"(?:[\w*][-\w*]*:)*[\w*?][-\w*?]*#?", re.ASCII)
 
 
@@ -83,6 +84,15 @@ class Arguments:
                 f"loading {name} would change a worker's later results: give every worker the "
                 f"module, with ExifTool(common_args=['-use', {name!r}])"
             )
+
+
+def may_name_relative_paths(lines: Iterable[bytes]) -> bool:
+    """False only if each line is a bare flag or an absolute name."""
+    return not all(
+        (_BARE_FLAG.fullmatch(line) and not _TAKES_A_VALUE.fullmatch(line[1:]))
+        or os.path.isabs(line)
+        for line in lines
+    )
 
 
 def name_on_a_line(name: str, resources: ExitStack) -> str:

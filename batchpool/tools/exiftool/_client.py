@@ -14,7 +14,7 @@ from batchpool.tools._client import Argument, each, pair
 from batchpool.tools._file_client import FileClient, Plan, Planner, per_task
 from batchpool.tools._files import Path, Source
 from batchpool.tools._mapper import raising_unless
-from batchpool.tools.exiftool._arguments import Arguments
+from batchpool.tools.exiftool._arguments import Arguments, may_name_relative_paths
 from batchpool.tools.exiftool._batches import read_in_batches
 from batchpool.tools.exiftool._protocol import enter_current_directory, exiftool_program
 from batchpool.tools.exiftool._reading import Metadata, Query, ReadOptions, plan_extract
@@ -195,8 +195,10 @@ class ExifTool(FileClient):
     def _command_line(self, args: Iterable[Argument]) -> bytes:
         if not args:
             raise ValueError("execute needs at least one argument")
-        lines = self._arguments.lines(args)
-        return b"\n".join([enter_current_directory(), *self._arguments.common, *lines])
+        lines = self._arguments.common + self._arguments.lines(args)
+        if may_name_relative_paths(lines):  # Changing directory takes ExifTool a millisecond.
+            lines.insert(0, enter_current_directory())
+        return b"\n".join(lines)
 
     def _editor(
         self, method: Method, edit: tuple[Path, Tags], options: dict[str, Any]

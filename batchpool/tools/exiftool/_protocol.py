@@ -27,11 +27,14 @@ _PERL = b"-q\n-if5\neval pack"
 
 EXACT_JSON = (b"-userParam", b"ExactJSON")
 # ExifTool's JSON prints "TRUE" as `true`, and "12\n" as `12`. No option of older versions stops
-# that, so commands with the parameter above have such values quoted.
+# that, so commands with the parameter above have such values quoted. The first two
+# lines give ExifTool's own answer for plain text and small numbers, and so pay for the detour.
 _QUOTE_WHAT_JSON_WOULD_CHANGE = r"""
     my $escape = \&main::EscapeJSON;
     no warnings;
     *main::EscapeJSON = sub {
+        return qq("$_[0]") if $_[0] =~ /^[A-EG-SU-Za-eg-su-z][-\w :;,.()\/]*\z/a;
+        return $_[0] if !$_[1] and $_[0] =~ /^(?:0|[1-9][0-9]{0,14})\z/;
         return &$escape unless $_[0] =~ /^(?:true|false|[-+.e\d]+\n)$/i;
         return &$escape if $_[0] =~ /^(?:True|False)\z/ or !$mt->Options(UserParam => 'ExactJSON');
         return $escape->($_[0], 1);
