@@ -1,8 +1,5 @@
 """Empty jobs a second, acknowledged: batchpool beside Dramatiq on Redis and pyzeebe on Zeebe.
 
-    pip install dramatiq
-    python -m benchmarks.streams
-
 Each function makes one run against a fresh server in another process, checks that every job was
 handled and acknowledged, and returns the rate. The jobs are waiting before the clock starts.
 """
@@ -11,7 +8,6 @@ import asyncio
 import contextlib
 import logging
 import multiprocessing
-import statistics
 import threading
 import time
 
@@ -20,6 +16,7 @@ import redis
 from batchpool.stream import stream_jobs
 from batchpool.stream.sources.redis import RedisSource
 from batchpool.stream.sources.zeebe import ZeebeSource
+from benchmarks.measure import Row, Side
 from tests.stream.support.gateway import Gateway
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import wait_until
@@ -149,14 +146,11 @@ def _serve(pipe, jobs):
         pipe.recv()  # Until we are killed, or the benchmark is.
 
 
-def main():
-    pairs = (batchpool_on_redis, dramatiq_on_redis), (batchpool_on_gateway, pyzeebe_on_gateway)
-    for sides in pairs:
-        rounds = [[side() for side in sides] for _ in range(3)]
-        medians = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
-        for side, rate in zip(sides, medians, strict=True):
-            print(f"{side.__name__:22}{rate:8,.0f} jobs/s{rate / medians[-1]:6.1f}x")
-
-
-if __name__ == "__main__":
-    main()
+ROWS = [
+    Row("Jobs from Redis", batchpool_on_redis, [Side("Dramatiq, 8 threads", dramatiq_on_redis, 6)]),
+    Row(
+        "Jobs from the test gateway",
+        batchpool_on_gateway,
+        [Side("pyzeebe, streaming", pyzeebe_on_gateway, 1)],
+    ),
+]
