@@ -9,11 +9,10 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
+from batchpool._mailbox import Mailbox
 from batchpool.stream._backoff import Backoff
 from batchpool.stream._calls import Calls
 from batchpool.stream._job import Job, check_jobs
@@ -21,7 +20,7 @@ from batchpool.stream._ledger import HeldJob, Ledger
 from batchpool.stream._poller import Poller
 from batchpool.stream._reporter import Reporter
 from batchpool.stream._source import JobSource, Report
-from batchpool.stream._threads import GRACE, Bell, Threads, logger
+from batchpool.stream._threads import GRACE, Threads, logger
 from batchpool.stream._user_code import run_callback, run_handler
 
 # A job that a full or closed pool refused keeps its place this long before it is handed back.
@@ -46,8 +45,8 @@ class Coordinator:
         self._source = source
         self._handler = handler
         self._threads = threads
-        self._inbox: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
-        self._bell = Bell()
+        self._inbox = Mailbox()
+        self._post = self._inbox.post
         self._calls = Calls(threads, self._post, call_timeout)
         self._poller = Poller(self._poll, self._calls, poll_interval, poll_backoff)
         self.ledger = Ledger(max_active, source.lease)
@@ -109,20 +108,14 @@ class Coordinator:
             self._threads.run_briefly(self._close_source)
             self._threads.close()
 
-    def _post(self, function: Callable[..., None], *arguments: Any) -> None:
-        self._inbox.append((function, arguments))
-        self._bell.ring()
-
     def _receive(self) -> None:
         deadline = min(self._calls.next_deadline, self.reporter.next_deadline)
         if not self._is_intake_abandoned:
             deadline = min(deadline, self._abandon_intake_at)
         if self.ledger.room and not self.is_ending:
             deadline = min(deadline, self._poller.next_poll)
-        self._bell.wait(deadline)
-        for _ in range(len(self._inbox)):
-            function, arguments = self._inbox.popleft()
-            function(*arguments)
+        self._inbox.wait(deadline)
+        self._inbox.deliver()
 
     def _advance(self, now: float) -> None:
         self._calls.abandon_overdue(now)
@@ -156,7 +149,7 @@ class Coordinator:
         if self._poller.is_polling and not self._is_intake_abandoned:
             return False
         with self._delivery_lock:
-            self._is_finished = not self._inbox
+            self._is_finished = not self._inbox.messages
         return self._is_finished
 
     def _on_stream_opened(self) -> None:

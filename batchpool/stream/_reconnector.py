@@ -9,11 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from batchpool._mailbox import Alarm
 from batchpool.stream._backoff import Backoff
 from batchpool.stream._connection import Connection
 from batchpool.stream._coordinator import Coordinator
 from batchpool.stream._source import JobSource
-from batchpool.stream._threads import Bell, Threads, logger
+from batchpool.stream._threads import Threads, logger
 from batchpool.stream._user_code import run_callback
 
 
@@ -48,14 +49,14 @@ class Reconnector:
         self._coordinator = coordinator
         self._threads = threads
         self._recovery = recovery
-        self._bell = Bell()
+        self._alarm = Alarm()
         self.state: Literal["connecting", "open", "reconnecting"] = "connecting"
         self.reconnects = 0
         self.renewals = 0
 
     def wake(self) -> None:
         """Make the thread look up from its sleep. Never blocks."""
-        self._bell.ring()
+        self._alarm.ring()
 
     def run(self) -> None:
         """Keep a stream open until told to stop. Without backoff, raise what killed the first."""
@@ -132,11 +133,11 @@ class Reconnector:
             deadline = min(too_old_at, too_idle_at)
             if deadline <= now:
                 return
-            self._bell.wait(deadline)
+            self._alarm.wait(deadline)
 
     def _sleep(self, deadline: float, until: Callable[[], bool] = lambda: False) -> None:
         while not self._is_stopped() and not until() and time.monotonic() < deadline:
-            self._bell.wait(deadline)
+            self._alarm.wait(deadline)
 
     def _is_stopped(self) -> bool:
         return self._coordinator.is_stop_requested

@@ -1,9 +1,7 @@
 from __future__ import annotations
 
-import contextlib
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -14,28 +12,6 @@ T = TypeVar("T")
 
 #: For how many seconds a call that should be ending may stay blocked before it is abandoned.
 GRACE = 1.0
-
-_LONGEST_SLEEP = 3600.0  # Locks refuse endless and very long timeouts.
-
-
-class Bell:
-    """Wakes one sleeping thread. Ringing never blocks, so a signal handler may do it.
-
-    A `SimpleQueue` would not do: before Python 3.13, its `get` waits for ever if the timeout
-    runs out at the wrong moment.
-    """
-
-    def __init__(self) -> None:
-        self._silence = threading.Lock()
-
-    def ring(self) -> None:
-        if self._silence.locked():
-            with contextlib.suppress(RuntimeError):  # Someone else has just rung.
-                self._silence.release()
-
-    def wait(self, deadline: float) -> None:
-        """Sleep until a ring since the last wait, or the monotonic `deadline`. May end early."""
-        self._silence.acquire(timeout=min(max(deadline - time.monotonic(), 0), _LONGEST_SLEEP))
 
 
 class Threads:

@@ -117,6 +117,7 @@ def test_a_starting_worker_may_ask(make_pool, flag):
 def test_with_requests_on_a_stdout_token_needs_its_newline(make_pool):
     with pytest.raises(TaskTimeoutError):
         make_pool(retiring()).run("out('PASS')", timeout=0.3)
+    assert make_pool(retiring()).run("out('PASS\\nPASS')").stdout == "PASS"
 
 
 @on_both_streams

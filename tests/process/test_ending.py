@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from batchpool import TaskTimeoutError, WorkerDiedError, WorkerEnded
+from batchpool.process._guard import Guard
 from tests.support.programs import exact, is_running, scripted
 from tests.support.waiting import wait_until
 
@@ -101,6 +102,20 @@ def test_a_descendant_that_escaped_with_the_pipes_holds_nothing_up(make_pool, ga
             pool.run("die()")
     gate.set()
     wait_until(lambda: not is_running(escaped))
+
+
+def test_the_guard_forgets_a_worker_before_its_pid_can_be_reused(make_pool, monkeypatch):
+    forgotten, forget = [], Guard.forget
+
+    def spy(guard, pid):
+        forget(guard, pid)
+        forgotten.append((pid, os.path.exists(f"/proc/{pid}")))
+
+    monkeypatch.setattr(Guard, "forget", spy)
+    pool = make_pool()
+    pid = pool.run("ok()").pid
+    pool.shutdown()
+    assert forgotten == [(pid, True)]
 
 
 def test_a_death_by_signal_names_it(make_pool):

@@ -121,3 +121,15 @@ def test_an_idle_pool_does_not_wake(make_pool):
         return switches() == before
 
     wait_until(still_for_a_while, timeout=5)
+
+
+def test_stdout_still_in_the_pipe_of_an_idle_worker_belongs_to_its_task(make_pool, gate, flag):
+    def hold_the_reader_until_the_worker_is_idle(line, stream):
+        if line == "early":
+            gate.set()
+            process = psutil.Process(int(flag.wait()))
+            wait_until(lambda: process.status() == psutil.STATUS_SLEEPING)
+
+    pool = make_pool(scripted(is_retirement_request=hold_the_reader_until_the_worker_is_idle))
+    command = f"out('early\\nPASS\\n');until({gate});out('late\\n');note({flag}, str(os.getpid()))"
+    assert pool.run(command).stdout == "early\nlate\n"

@@ -173,6 +173,13 @@ def test_the_quick_search_never_hides_a_match():
     assert matches > 1000
 
 
+def test_only_the_tasks_own_id_makes_a_token():
+    own, other = "1" * 18, "2" * 18
+    token = Token("pass_pattern", re.compile(r"ok {{id}} (?P<n>\d)"), "pass", "utf-8")
+    assert token.match(f"{own} ok {other} 1", own.encode()) is None
+    assert token.match(f"ok {other} 1, ok {own} 2", own.encode())["n"] == "2"
+
+
 def test_ids_are_fresh_runs_of_digits_whatever_the_host_seeds():
     drawn = []
     for _ in range(2):
