@@ -57,10 +57,16 @@ class Connection:
             self._is_closed = True
             stream = self._stream
         self._grants.put(0)
+        deadline = time.monotonic() + GRACE
         if stream is not None:
-            deadline = time.monotonic() + GRACE
-            self._threads.run_briefly(lambda: _close(stream))
+            self._threads.run_briefly(lambda: self._close_stream(stream))
+        # After a stop the source is closed next, which an open under way would undo.
+        if stream is not None or self._coordinator.is_stop_requested:
             self._reader.join(max(deadline - time.monotonic(), 0))
+
+    def _close_stream(self, stream: ClosableJobs) -> None:
+        _close(stream)
+        self._coordinator.note_call_returned()
 
     def _run(self) -> None:
         try:
@@ -68,6 +74,7 @@ class Connection:
                 self._read(stream)
         except BaseException as error:
             self.error = error
+        self._coordinator.note_call_returned()
         self.has_ended = True
         self._on_change()
 

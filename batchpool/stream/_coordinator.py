@@ -47,7 +47,7 @@ class Coordinator:
         self._threads = threads
         self._inbox = Mailbox()
         self._post = self._inbox.post
-        self._calls = Calls(threads, self._post, call_timeout)
+        self._calls = Calls(threads, self._post_answer, call_timeout)
         self._poller = Poller(self._poll, self._calls, poll_interval, poll_backoff)
         self.ledger = Ledger(max_active, source.lease)
         self.reporter = Reporter(source, self.ledger, self._calls, max_active)
@@ -94,8 +94,12 @@ class Coordinator:
         if is_too_late:
             for job in jobs:
                 run_callback("Handing back a late job", self._source.release, job)
-            self._close_source()
         return len(jobs)
+
+    def note_call_returned(self) -> None:
+        """Close the source again if the call outlived the stream, for it may have reconnected."""
+        if self._is_finished:
+            self._close_source()
 
     def run(self) -> None:
         """Serve until the stream has ended and every job is reported."""
@@ -180,6 +184,10 @@ class Coordinator:
             done(Report("release", held.job))
         else:
             run_handler(self._handler, held.job, done)
+
+    def _post_answer(self, function: Callable[..., None], *arguments: object) -> None:
+        self.note_call_returned()
+        self._post(function, *arguments)
 
     def _poll(self, limit: int) -> int:
         return self.deliver(self._source.poll(limit), is_pushed=False)

@@ -117,7 +117,10 @@ class JobSource(ABC):
         return isinstance(error, OSError)
 
     def close(self) -> None:  # noqa: B027
-        """Let go of connections. The stream calls this once it has reported its last job."""
+        """Let go of connections. The stream calls this once it has reported its last job.
+
+        It is called again whenever a call that was abandoned returns after that.
+        """
 
     def _report_one(self, report: Report) -> Exception | None:
         action, job, value = report

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 
 import pytest
 
@@ -149,6 +150,30 @@ def test_closing_does_not_wait_for_a_blocked_open(start, source):
     assert stream.close(20)
     source.unblock.set()
     wait_until(lambda: source.feed().is_closed)
+
+
+def test_the_source_is_closed_only_after_an_open_that_is_under_way(start, source):
+    feeds_at_close = []
+    source.script["open"].append(lambda: source.block() or time.sleep(0.1))
+    source.script["close"].append(lambda: feeds_at_close.extend(source.feeds))
+    stream = start(source)
+    wait_until(lambda: source.calls["open"])
+    stream.stop()
+    source.unblock.set()
+    assert stream.wait(20)
+    assert feeds_at_close
+
+
+@pytest.mark.parametrize("method", ["open", "poll", "complete"])
+def test_the_source_is_closed_again_when_an_abandoned_call_returns(start, source, method):
+    source.script[method].append(source.block)
+    source.backlog += jobs("a")
+    stream = start(source, call_timeout=0.2)
+    wait_until(lambda: source.calls[method])
+    assert stream.close(20)
+    closings = len(source.wait_for("close"))
+    source.unblock.set()
+    source.wait_for("close", closings + 1)
 
 
 def test_closing_gives_up_a_report_that_keeps_failing(start, source):
