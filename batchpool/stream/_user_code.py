@@ -22,7 +22,7 @@ def run_handler(handler: Callable[[Job], object], job: Job, done: Callable[[Repo
     def on_outcome(result: object, error: BaseException | None) -> None:
         if error is None:
             done(Report("complete", job, result))
-        elif isinstance(error, _DID_NOT_RUN):
+        elif _did_not_run(error):
             logger.info("Job %r did not run, and is handed back: %r", job.key, error)
             done(Report("release", job))
         else:
@@ -44,6 +44,13 @@ def run_callback(name: str, callback: Callable[..., object] | None, *arguments: 
 
     if callback is not None:
         _follow(on_outcome, callback, *arguments)
+
+
+def _did_not_run(error: BaseException) -> bool:
+    # The standard executors have no error of their own for being shut down.
+    return isinstance(error, _DID_NOT_RUN) or (
+        type(error) is RuntimeError and str(error).startswith("cannot schedule new futures after")
+    )
 
 
 def _follow(

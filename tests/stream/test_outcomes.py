@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 import time
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 import pytest
 
@@ -83,6 +83,14 @@ def test_work_that_was_never_run_is_no_success(start, one_job, handler):
     start(one_job, handler)
     [(_, error)] = one_job.wait_for("fail")
     assert "runs no coroutines" in str(error)
+
+
+def test_a_job_that_a_shut_down_executor_refuses_is_handed_back(start, one_job):
+    executor = ThreadPoolExecutor()
+    executor.shutdown()
+    start(one_job, lambda job: executor.submit(print))
+    wait_until(lambda: one_job.calls["release"] or one_job.calls["fail"])
+    assert not one_job.calls["fail"]
 
 
 def test_a_job_that_did_not_run_is_handed_back_after_a_pause(start, source):
