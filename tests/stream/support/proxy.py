@@ -4,10 +4,12 @@ import contextlib
 import select
 import socket
 import threading
+import time
 
 
 class Proxy:
-    def __init__(self, target_port):
+    def __init__(self, target_port, delay=0):
+        self._delay = delay
         self._target = ("127.0.0.1", target_port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -63,6 +65,7 @@ class Proxy:
                 end = select.select([client, server], [], [])[0][0]
                 if not (data := end.recv(65536)):
                     break
+                time.sleep(self._delay)
                 if end not in self._muted:
                     (server if end is client else client).sendall(data)
         if server not in self._muted:

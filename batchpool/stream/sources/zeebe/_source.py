@@ -31,7 +31,7 @@ from batchpool.stream.sources.zeebe._settings import (
 if TYPE_CHECKING:
     from batchpool.stream.sources.zeebe._gateway import Command, PushedJobs
 
-# A job that we had to wait this long for was not lying in a buffer.
+# A job that we had to wait this long for, beyond the network's delay, was not lying in a buffer.
 _FRESH_AFTER = 0.05
 
 
@@ -117,7 +117,10 @@ class ZeebeSource(BatchingSource):
 
     def open(self) -> ClosableJobs:
         """Have the gateway push jobs, on a new connection."""
-        return _Stream(self, self._gateway.open_stream(**self._wanted))
+        began = time.monotonic()
+        pushed = self._gateway.open_stream(**self._wanted)
+        # Flow control makes even a buffered job take a round trip. Opening took at least two.
+        return _Stream(self, pushed, fresh_after=_FRESH_AFTER + 2 * (time.monotonic() - began))
 
     def poll(self, limit: int) -> list[Job]:
         """Activate up to `limit` jobs, without long polling."""
@@ -208,14 +211,16 @@ class ZeebeSource(BatchingSource):
 
 
 class _Stream:
-    def __init__(self, source: ZeebeSource, pushed: PushedJobs) -> None:
+    def __init__(self, source: ZeebeSource, pushed: PushedJobs, fresh_after: float) -> None:
         self._source = source
+        self._fresh_after = fresh_after
         self._pushed = pushed
 
     def __iter__(self) -> Iterator[Job]:
         asked_at = time.monotonic()
         for message in self._pushed:
-            yield self._source._decode(message, is_fresh=time.monotonic() > asked_at + _FRESH_AFTER)
+            is_fresh = time.monotonic() > asked_at + self._fresh_after
+            yield self._source._decode(message, is_fresh=is_fresh)
             asked_at = time.monotonic()
 
     def close(self) -> None:

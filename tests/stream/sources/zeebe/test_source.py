@@ -1,3 +1,4 @@
+import contextlib
 import json
 import pickle
 import time
@@ -5,6 +6,7 @@ import time
 import pytest
 
 from batchpool.stream.sources.zeebe import BpmnError
+from tests.stream.support.proxy import Proxy
 from tests.stream.support.scripted import Callbacks, Stall, raising
 from tests.support.waiting import wait_until
 
@@ -171,3 +173,16 @@ def test_a_job_whose_lease_ran_out_unread_is_dropped(broker, gateway, start):
     wait_until(lambda: broker.count_done() == 5)
     assert stream.stats().expired >= 2
     assert {job.key for job in stall.jobs} >= set(keys)
+
+
+def test_a_distant_gateways_stale_jobs_do_not_pass_for_fresh(broker, gateway):
+    with Proxy(gateway.port, delay=0.04) as proxy:
+        source = broker.source_at(proxy.port, lease=0.5)
+        with contextlib.closing(source), contextlib.closing(source.open()) as stream:
+            wait_until(lambda: gateway.engine.subscriptions)
+            pushed = iter(stream)
+            broker.add([{"text": "x" * 2000}] * 4)
+            next(pushed)
+            wait_until(lambda: gateway.engine.counts["timed out"] >= 4)
+            time.sleep(0.5)
+            assert all(next(pushed).deadline < time.time() for _ in range(3))
