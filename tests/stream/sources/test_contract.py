@@ -38,6 +38,12 @@ def wait_for_results(broker, keys):
     wait_until(lambda: broker.results().keys() >= set(keys))
 
 
+def create_group(broker, source):
+    # Only Redis needs it, and a gateway may push to a stream for a moment after it is closed.
+    if isinstance(broker, RedisBroker):
+        source.open().close()
+
+
 def test_old_and_new_jobs_are_completed_with_their_results(broker, start):
     payloads = [{"n": n, "text": "żółć 😀\n"} for n in range(200)]
     keys = broker.add(payloads[:100], headers={"size": "small"})
@@ -53,7 +59,7 @@ def test_old_and_new_jobs_are_completed_with_their_results(broker, start):
 
 def test_the_four_methods_work_by_hand(broker):
     with contextlib.closing(broker.source()) as source:
-        source.open().close()
+        create_group(broker, source)
         keys = broker.add(numbered(3))
         first, second = source.poll(2)
         [third] = source.poll(2)
@@ -157,7 +163,7 @@ def test_a_long_job_is_not_handed_to_someone_else(broker, start):
 @real_brokers
 def test_a_dead_consumers_jobs_go_to_another(broker, start):
     with contextlib.closing(broker.source(lease=0.05)) as dead:
-        dead.open().close()
+        create_group(broker, dead)
         keys = broker.add(numbered(3))
         assert len(dead.poll(3)) == 3
         start(broker.source(), echo)
