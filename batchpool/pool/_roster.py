@@ -12,6 +12,8 @@ class Roster:
     """Every worker that is not yet reaped. One that is ending keeps its slot until then.
 
     Attributes:
+        starting: With those that are going without having been of use. If a successor could start
+            before their failure is known, tasks would wait for one after another, for ever.
         idle: Those that can take a task at once. The last one in is used first, so that a pool
             with too many lets the others reach `max_idle`.
         open: Busy ones that can have more written ahead.
@@ -32,6 +34,7 @@ class Roster:
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.slot]
+        self.starting.discard(worker)
 
     def refile(self, worker: Worker) -> None:
         """Call whenever a worker's state or room may have changed."""
@@ -43,7 +46,9 @@ class Roster:
             self.open[worker] = None
         elif self.open:
             self.open.pop(worker, None)
-        if self.starting and worker.state is not STARTING:
+        if worker.state is ENDING and worker.was_no_use:
+            self.starting.add(worker)
+        elif self.starting and worker.state is not STARTING:
             self.starting.discard(worker)
 
     def staying(self) -> list[Worker]:

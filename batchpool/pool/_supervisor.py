@@ -37,7 +37,6 @@ from batchpool.protocol._reply import Reply
 
 _MAX_UNREAD = 3
 _MAX_USELESS_WORKERS = 5
-_ASKED_FOR = ("shutdown", "resized", "recycled", "idle", "max_age", "start_failed")
 _GUESSING = (
     "replies from %s are ended by %s s of silence, which is slow and not exact. To make them "
     "exact, put {{id}} in the tokens and give a stderr_end_pattern, or set trust_tokens=True"
@@ -124,7 +123,7 @@ class Supervisor:
         checking = worker.serving and worker.in_flight and not worker.in_flight[0].task
         if checking and worker.end_reason == "died":
             self._report_unhealthy(worker, _evidence.death(worker, departure, unread=False))
-        if not worker.wear.tasks and worker.end_reason not in _ASKED_FOR:
+        if worker.was_no_use:
             broken = worker.end_reason == "died" and not worker.serving
             if broken or self.backoff.setbacks + 1 >= _MAX_USELESS_WORKERS:
                 error = _evidence.failed_start(worker, departure, self._install_hint)

@@ -29,6 +29,8 @@ class State(enum.Enum):
 # Reading a member through its class is slow before Python 3.12, and these are read for every task.
 STARTING, IDLE, BUSY, CHECKING, ENDING = State
 
+_ASKED_FOR = ("shutdown", "resized", "recycled", "idle", "max_age", "start_failed")
+
 
 class Worker:
     """starting -> idle <-> busy or checking; and from any of them, ending.
@@ -76,6 +78,11 @@ class Worker:
         self.version: Reply | None = None
         self.serving = False
         self.timed_out: tuple[Task, BatchPoolError] | None = None
+
+    @property
+    def was_no_use(self) -> bool:
+        """Of a worker that is ending: it took no task, and we did not choose to end it."""
+        return not self.wear.tasks and self.end_reason not in _ASKED_FOR
 
     def hesitates(self) -> bool:
         """Whether its reader has seen something, since the last review, that bars a new task."""

@@ -60,6 +60,15 @@ def test_a_banner_and_a_warning_at_start_up_are_harmless(make_pool):
     assert pool.await_event(WorkerStarted).version.stderr == "locale?\n"
 
 
+@pytest.mark.parametrize("going", ["os.close(1);sleep(.15);die()", "out('BYE\\n');at_eof=hang"])
+def test_a_failure_is_not_hidden_by_a_successor_in_another_slot(make_pool, going):
+    program = scripted(f"sleep(.1);{going}", is_retirement_request=lambda line, _: line == "BYE")
+    pool = make_pool(program, max_workers=4, end_grace=0.2)
+    assert isinstance(pool.submit("ok()").exception(), WorkerStartError)
+    wait_until(lambda: not pool.pids())
+    assert sum(pool.stats()["worker_ends"].values()) == (1 if "die" in going else 5)
+
+
 @pytest.mark.parametrize(
     ("options", "problem"),
     [
