@@ -17,10 +17,11 @@ from batchpool.stream._backoff import Backoff
 from batchpool.stream._calls import Calls
 from batchpool.stream._job import Job, check_jobs
 from batchpool.stream._ledger import HeldJob, Ledger
+from batchpool.stream._log import logger
 from batchpool.stream._poller import Poller
 from batchpool.stream._reporter import Reporter
 from batchpool.stream._source import JobSource, Report
-from batchpool.stream._threads import GRACE, Threads, logger
+from batchpool.stream._threads import GRACE, Threads
 from batchpool.stream._user_code import run_callback, run_handler
 
 # A job that a full or closed pool refused keeps its place this long before it is handed back.

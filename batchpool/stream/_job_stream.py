@@ -15,9 +15,10 @@ from batchpool.stream._backoff import Backoff
 from batchpool.stream._connection import NOT_A_STREAM
 from batchpool.stream._coordinator import Coordinator
 from batchpool.stream._job import Job
+from batchpool.stream._log import logger
 from batchpool.stream._reconnector import Reconnector, Recovery
 from batchpool.stream._source import JobSource
-from batchpool.stream._threads import Threads, logger
+from batchpool.stream._threads import Threads
 
 _WAIT_AT_EXIT = 5.0
 _SIGNAL_CHECK = 0.2

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from batchpool.stream._backoff import Backoff
 from batchpool.stream._calls import Calls
-from batchpool.stream._threads import logger
+from batchpool.stream._log import describe, logger
 
 
 class Poller:
@@ -53,7 +53,7 @@ class Poller:
         self.is_polling = False
         if isinstance(answer, BaseException):
             self._failures += 1
-            logger.warning("Polling for jobs failed: %r", answer)
+            logger.warning("Polling for jobs failed: %s", describe(answer))
             self._plan(min(self._backoff.delay(self._failures), self._interval))
         else:
             self._failures = 0

@@ -13,8 +13,9 @@ from batchpool._mailbox import Alarm
 from batchpool.stream._backoff import Backoff
 from batchpool.stream._connection import Connection
 from batchpool.stream._coordinator import Coordinator
+from batchpool.stream._log import describe, logger
 from batchpool.stream._source import JobSource
-from batchpool.stream._threads import Threads, logger
+from batchpool.stream._threads import Threads
 from batchpool.stream._user_code import run_callback
 
 
@@ -85,7 +86,7 @@ class Reconnector:
             logger.warning("The source ended the job stream")
             run_callback("on_stream_end", self._recovery.on_end)
         else:
-            logger.warning("The job stream failed: %r", error)
+            logger.warning("The job stream failed: %s", describe(error))
             run_callback("on_stream_error", self._recovery.on_error, error)
 
     def _follow_until_death(self) -> _Life:
@@ -114,6 +115,8 @@ class Reconnector:
             until=lambda: connection.has_ended or connection.opened_at is not None,
         )
         if connection.opened_at is not None:
+            if self.state == "reconnecting":
+                logger.info("The job stream is open again")
             self.state = "open"
             life.began = min(life.began, connection.opened_at)
             self._sleep_while_fresh(connection, connection.opened_at)

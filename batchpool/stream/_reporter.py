@@ -11,8 +11,9 @@ from functools import partial
 from batchpool.stream._backoff import Backoff
 from batchpool.stream._calls import Calls
 from batchpool.stream._ledger import HeldJob, Ledger
+from batchpool.stream._log import describe, logger
 from batchpool.stream._source import JobLostError, JobSource, Report
-from batchpool.stream._threads import GRACE, logger
+from batchpool.stream._threads import GRACE
 
 _RETRY = Backoff(0.05, 2.0)
 _PATIENCE_WITHOUT_LEASE = 300.0
@@ -95,7 +96,9 @@ class Reporter:
             logger.info("The lease of job %r is gone: %s", held.job.key, fault[0])
             self._ledger.note_lost(held)
         else:
-            logger.warning("Could not extend the lease of job %r: %r", held.job.key, fault[0])
+            logger.warning(
+                "Could not extend the lease of job %r: %s", held.job.key, describe(fault[0])
+            )
             self._ledger.note_not_extended(held, time.monotonic())
 
     def _on_fault(
@@ -105,12 +108,18 @@ class Reporter:
         is_lost = isinstance(error, JobLostError)
         if is_transient and not is_lost and self._retry(held, report):
             if held.failed_reports == 1:
-                logger.warning("Could not %s job %r, and will retry: %r", action, job.key, error)
+                logger.warning(
+                    "Could not %s job %r, and will retry: %s", action, job.key, describe(error)
+                )
         elif action == "complete" and not is_transient and not is_lost:
-            logger.warning("Job %r failed, since its result was rejected: %r", job.key, error)
+            logger.warning(
+                "Job %r failed, since its result was rejected: %s", job.key, describe(error)
+            )
             self.add(held, Report("fail", job, error))
         else:
-            logger.warning("Could not %s job %r, which may run again: %r", action, job.key, error)
+            logger.warning(
+                "Could not %s job %r, which may run again: %s", action, job.key, describe(error)
+            )
             self.unreported += 1
             self._ledger.settle(held, is_done=is_lost and action == "complete")
 

@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-logger = logging.getLogger("batchpool")
+from batchpool.stream._log import logger
 
 T = TypeVar("T")
 
@@ -97,7 +96,8 @@ class Threads:
     def _run_next(self, alarm: threading.Lock) -> bool:
         with self._lock:
             if not self._calls:
-                self._idle.append((alarm, threading.current_thread()))
+                if not self._is_closed:
+                    self._idle.append((alarm, threading.current_thread()))
                 return False
             function, argument = self._calls.popleft()
             self._wake_one()

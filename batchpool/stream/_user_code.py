@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from batchpool.errors import PoolClosedError, PoolFullError
+from batchpool.errors import PoolClosedError, PoolFullError, QueueTimeoutError, WorkerStartError
 from batchpool.stream._job import Job
+from batchpool.stream._log import describe, logger
 from batchpool.stream._source import Report
-from batchpool.stream._threads import logger
 
-_DID_NOT_RUN = (CancelledError, PoolClosedError, PoolFullError)
+# These say nothing of the job. If they failed it, one bad host could use up every job's attempts.
+_DID_NOT_RUN = (CancelledError, PoolClosedError, PoolFullError, QueueTimeoutError, WorkerStartError)
 
 
 def run_handler(handler: Callable[[Job], object], job: Job, done: Callable[[Report], None]) -> None:
@@ -23,7 +25,10 @@ def run_handler(handler: Callable[[Job], object], job: Job, done: Callable[[Repo
         if error is None:
             done(Report("complete", job, result))
         elif _did_not_run(error):
-            logger.info("Job %r did not run, and is handed back: %r", job.key, error)
+            level = logging.WARNING if isinstance(error, WorkerStartError) else logging.INFO
+            logger.log(
+                level, "Job %r did not run, and is handed back: %s", job.key, describe(error)
+            )
             done(Report("release", job))
         else:
             logger.warning("Job %r failed", job.key, exc_info=error)
@@ -53,6 +58,12 @@ def _did_not_run(error: BaseException) -> bool:
     )
 
 
+def _result_of(future: Future[object]) -> object:
+    if (error := future.exception()) is not None:  # `result` overlooks an error that is falsy.
+        raise error
+    return future.result()
+
+
 def _follow(
     on_outcome: Callable[[object, BaseException | None], None],
     function: Callable[..., object],
@@ -64,7 +75,7 @@ def _follow(
         on_outcome(None, error)
         return
     if isinstance(result, Future):
-        result.add_done_callback(partial(_follow, on_outcome, type(result).result))
+        result.add_done_callback(partial(_follow, on_outcome, _result_of))
     elif hasattr(type(result), "__await__") or type(result) in (GeneratorType, AsyncGeneratorType):
         if isinstance(result, CoroutineType):
             result.close()  # Or Python adds a warning that it was never awaited.

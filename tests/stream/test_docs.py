@@ -13,14 +13,8 @@ import pytest
 from batchpool import stream
 from batchpool.stream.sources import memory, redis, zeebe
 from tests.stream.support.brokers import RedisBroker, ZeebeBroker
+from tests.support.docs import examples, page
 from tests.support.waiting import wait_until
-
-DOCS = Path(__file__).parents[2] / "docs"
-PAGES = {name: (DOCS / f"{name}.md").read_text("utf-8") for name in ("streams", "redis", "camunda")}
-
-
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
 
 
 def is_service(example):
@@ -89,7 +83,7 @@ def test_the_camunda_examples(gateway, monkeypatch):
 
 @pytest.mark.parametrize("module", [stream, memory, redis, zeebe])
 def test_every_public_name_has_a_docstring_and_is_in_the_docs(module):
-    words = set(re.findall(r"\w+", "".join(PAGES.values())))
+    words = set(re.findall(r"\w+", "".join(map(page, ["streams", "redis", "camunda"]))))
     for name in module.__all__:
         public = getattr(module, name)
         members = {key: value for key, value in vars(public).items() if not key.startswith("_")}

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 import pytest
 
-from batchpool.errors import PoolClosedError, PoolFullError
+from batchpool.errors import PoolClosedError, PoolFullError, QueueTimeoutError, WorkerStartError
 from batchpool.stream import Job, JobLostError, JobSource
 from tests.stream.support.scripted import Feed, Stall, jobs, raising
 from tests.support.waiting import wait_until
@@ -15,7 +15,7 @@ from tests.support.waiting import wait_until
 
 def settled(result=None, error=None):
     future = Future()
-    future.set_exception(error) if error else future.set_result(result)
+    future.set_result(result) if error is None else future.set_exception(error)
     return future
 
 
@@ -23,6 +23,11 @@ def cancelled(job):
     future = Future()
     future.cancel()
     return future
+
+
+class FalsyError(Exception):
+    def __len__(self):
+        return 0
 
 
 async def coroutine():
@@ -68,7 +73,7 @@ def test_a_result_completes_the_job(start, one_job, returned):
     assert one_job.wait_for("complete") == [("a", 7)]
 
 
-@pytest.mark.parametrize("error", [ValueError(), SystemExit(), KeyboardInterrupt()])
+@pytest.mark.parametrize("error", [ValueError(), SystemExit(), KeyboardInterrupt(), FalsyError()])
 @pytest.mark.parametrize("through_future", [False, True])
 def test_an_error_fails_the_job(start, one_job, error, through_future):
     start(one_job, (lambda job: settled(error=error)) if through_future else raising(error))
@@ -93,17 +98,20 @@ def test_a_job_that_a_shut_down_executor_refuses_is_handed_back(start, one_job):
     assert not one_job.calls["fail"]
 
 
-def test_a_job_that_did_not_run_is_handed_back_after_a_pause(start, source):
+def test_a_job_that_did_not_run_is_handed_back_after_a_pause(start, source, caplog):
     handlers = [
         cancelled,
         raising(CancelledError()),
         raising(PoolFullError("full")),
         lambda job: settled(error=PoolClosedError("closed")),
+        lambda job: settled(error=QueueTimeoutError("late")),
+        lambda job: settled(error=WorkerStartError("not installed")),
     ]
-    source.backlog += jobs(0, 1, 2, 3)
+    source.backlog += jobs(*range(6))
     began = time.monotonic()
     start(source, lambda job: handlers[job.key](job))
-    assert sorted(source.wait_for("release", 4)) == [0, 1, 2, 3]
+    assert sorted(source.wait_for("release", 6)) == list(range(6))
+    assert "WorkerStartError: not installed" in caplog.text
     assert time.monotonic() - began >= 0.25
     assert not source.calls["fail"]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import traceback
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -86,11 +85,6 @@ def to_json(what: str, value: object) -> str:
     except (TypeError, ValueError, RecursionError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{what} cannot be written as JSON: {error}") from None
-
-
-def describe(error: BaseException) -> str:
-    """The error's type and message, short and clean enough for any broker to store."""
-    return storable("".join(traceback.format_exception_only(error)).strip())
 
 
 def storable(message: str) -> str:

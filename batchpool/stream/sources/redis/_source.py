@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from batchpool._options import check_count, check_seconds
 from batchpool.stream import Backoff, Job, JobLostError, JobReader, Report
-from batchpool.stream._threads import logger
+from batchpool.stream._log import describe, logger
 from batchpool.stream.sources._common import (
     BatchingSource,
     check_name,
-    describe,
     from_json,
     milliseconds,
     needs_extra,
+    storable,
     to_json,
 )
 
@@ -157,7 +157,7 @@ class RedisSource(BatchingSource):
                 self._has_read = False
                 self._release_unseen()
         except Exception as error:
-            logger.info("Could not leave the Redis consumer group: %r", error)
+            logger.info("Could not leave the Redis consumer group: %s", describe(error))
         finally:
             self._group.disconnect(busy_too=False)  # Another thread may be in `enqueue`.
 
@@ -213,7 +213,7 @@ class RedisSource(BatchingSource):
         if action != "fail":
             return action, key, attempt, ""
         if job.error is not None or attempt >= self._max_attempts:
-            return "bury", key, attempt, describe(value)
+            return "bury", key, attempt, storable(describe(value))
         # Each delay is a consumer in Redis, so jitter would make one for every job.
         return "retry", key, attempt, milliseconds(self._retry.delay(attempt, jitter=False))
 

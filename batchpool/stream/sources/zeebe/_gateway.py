@@ -69,6 +69,7 @@ class Gateway:
             )
         self._lock = threading.Lock()
         self._commands: tuple[grpc.Channel, Any] | None = None
+        self._threadless: grpc.Channel | None = None
 
     @staticmethod
     def is_transient(error: BaseException) -> bool:
@@ -147,8 +148,16 @@ class Gateway:
                 channel = self._new_channel(())
                 self._commands = channel, GatewayStub(channel)
             commands = self._commands
+            if self._threadless is not None:
+                _start_collector(self._threadless)
+                self._threadless = None
         try:
             return self._authorized(lambda metadata: send(commands[1], metadata))
+        except RuntimeError as error:
+            if "thread" not in str(error):
+                raise
+            self._threadless = commands[0]
+            raise ConnectionError(f"gRPC has no thread: {error}") from error
         except grpc.RpcError as error:
             if error.code() == _Code.DEADLINE_EXCEEDED:
                 self._discard(commands)  # Keepalive would take a minute to find it dead.
@@ -217,6 +226,17 @@ class PushedJobs:
                     unread.append(message)
             cancel.cancel()
         return unread
+
+
+def _start_collector(channel: Any) -> None:
+    """If the thread that collects a channel's answers fails to start, grpcio never tries again.
+
+    No call on that channel would ever end, and closing it would block. No public call helps.
+    """
+    try:
+        grpc._channel._run_channel_spin_thread(channel._call_state)  # type: ignore[attr-defined]
+    except RuntimeError as error:
+        raise ConnectionError(f"gRPC has no thread: {error}") from error
 
 
 def _error_of(call: Any) -> Exception | None:

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from batchpool._options import check_seconds
-from batchpool.stream import Job, Report
+from batchpool.stream import Job, JobLostError, Report
+from batchpool.stream._log import describe
 from batchpool.stream._source import ClosableJobs
 from batchpool.stream.sources._common import (
     BatchingSource,
     check_name,
-    describe,
     from_json,
     milliseconds,
     needs_extra,
@@ -136,9 +136,19 @@ class ZeebeSource(BatchingSource):
         for index, report in enumerate(reports):
             try:
                 commands[index] = self._command_for(report)
-            except Exception as error:
-                errors[index] = error
+            except Exception as problem:
+                errors[index] = problem
         errors.update(self._gateway.tell(commands))
+        # Given up, a BPMN error that the gateway rejects would have its job run again for ever.
+        rejected = {
+            index: self._command_for(Report("fail", reports[index].job, error))
+            for index, (method, _) in commands.items()
+            if method == "ThrowError"
+            and (error := errors[index]) is not None
+            and not (isinstance(error, JobLostError) or self.is_transient(error))
+        }
+        if rejected:
+            errors.update(self._gateway.tell(rejected))
         return [errors[index] for index in range(len(reports))]
 
     def is_transient(self, error: BaseException) -> bool:
@@ -173,7 +183,7 @@ class ZeebeSource(BatchingSource):
         return "FailJob", {
             "jobKey": job.key,
             "retries": 0 if job.error else max(job.metadata["retries"] - 1, 0),
-            "errorMessage": describe(value),
+            "errorMessage": storable(describe(value)),
             "retryBackOff": milliseconds(self._retry_delay),
         }
 

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import pickle
+import threading
 import time
 
 import pytest
@@ -186,3 +187,35 @@ def test_a_distant_gateways_stale_jobs_do_not_pass_for_fresh(broker, gateway):
             wait_until(lambda: gateway.engine.counts["timed out"] >= 4)
             time.sleep(0.5)
             assert all(next(pushed).deadline < time.time() for _ in range(3))
+
+
+def test_a_bpmn_error_that_the_gateway_rejects_fails_the_job(broker, gateway, start):
+    key = gateway.engine.add({}, retries=3)
+    start(broker.source(retry_delay=90), raising(BpmnError("code", variables={"x": "x" * 10**7})))
+    request = wait_until(lambda: gateway.engine.in_state("backing off"))[key].last_request
+    assert (request.retries, "RESOURCE_EXHAUSTED" in request.errorMessage) == (2, True)
+
+
+def test_commands_recover_after_grpc_could_not_start_its_thread(broker, gateway, monkeypatch):
+    source, caller, start_thread = (
+        broker.source(),
+        threading.current_thread(),
+        threading.Thread.start,
+    )
+
+    def refuse_the_caller(thread):
+        if threading.current_thread() is caller:
+            raise RuntimeError("can't start new thread")
+        start_thread(thread)
+
+    key = gateway.engine.add({})
+    with contextlib.closing(source):
+        [job] = source.poll(1)
+        wait_until(lambda: not source._gateway._commands[0]._call_state.managed_calls)
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", refuse_the_caller)
+            for _ in range(2):
+                with pytest.raises(ConnectionError, match="no thread"):
+                    source.extend(job)
+        source.complete(job, None)
+    assert broker.results() == {key: {}}
