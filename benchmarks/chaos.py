@@ -8,7 +8,10 @@ import time
 
 from tests.support.chaos import PROTOCOLS, Chaos
 
-_FLAT = 1.1
+_FLAT = 1.05
+# Resident memory also holds what the C allocator keeps free for each thread, which takes a while
+# to reach its level.
+_FLAT_RESIDENT = 1.25
 
 
 def main():
@@ -24,7 +27,9 @@ def main():
         print("  outcomes:", dict(chaos.outcomes.most_common()))
         print("  worker ends:", chaos.stats["worker_ends"])
         print("  MB after each tenth:", *(f"{size / 1e6:.1f}" for size in chaos.memory))
-        assert chaos.memory[-1] < _FLAT * chaos.memory[0], "memory grew"
+        print("  live allocations:", *chaos.objects)
+        assert min(chaos.objects[-3:]) < _FLAT * chaos.objects[0], "objects pile up"
+        assert chaos.memory[-1] < _FLAT_RESIDENT * chaos.memory[0], "memory grew"
 
 
 if __name__ == "__main__":

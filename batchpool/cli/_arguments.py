@@ -6,7 +6,7 @@ import argparse
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from batchpool import Program
 
@@ -45,10 +45,17 @@ class UsageError(Exception):
     """The flags or the input cannot be used."""
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.endswith("expected one argument"):
+            message += "; write a value that starts with a dash as --flag=-value"
+        super().error(message)
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """What follows `--` becomes `argv`."""
     split = argv.index("--") if "--" in argv else len(argv)
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="batchpool", description="Run commands through warm batch-mode processes."
     )
     actions = parser.add_subparsers(dest="action", required=True)
@@ -56,7 +63,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     summary = "run one command per line, and write a JSON line for each"
     usage = "%(prog)s --tool NAME [options] [FILE]\n       %(prog)s [options] [FILE] -- PROGRAM ..."
     run = actions.add_parser("run", help=summary, description=summary, usage=usage)
-    run.add_argument("file", metavar="FILE", nargs="?", default="-", help="by default, stdin")
+    run.add_argument(
+        "file", metavar="FILE", nargs="?", default="-", help="the lines to run; by default, stdin"
+    )
     run.add_argument("--tool", choices=TOOLS, help="a bundled tool; exiftool takes paths")
     run.add_argument("--tag", action="append", help="for exiftool: read only this tag; repeatable")
     run.add_argument("--repo", metavar="DIR", help="for git: the repository (the current one)")
@@ -84,8 +93,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             help="the silence that ends a reply, when nothing better shows its end",
         )
 
-    arguments = parser.parse_args(argv[:split], argparse.Namespace(argv=list(argv[split + 1 :])))
-    if problem := _mismatch(arguments):
+    program = argparse.Namespace(argv=list(argv[split + 1 :]))
+    arguments, unknown = parser.parse_known_args(argv[:split], program)
+    if problem := _mismatch(arguments, unknown):
         (run if arguments.action == "run" else check).error(problem)
     return arguments
 
@@ -106,8 +116,13 @@ def _given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
-def _mismatch(arguments: argparse.Namespace) -> str | None:
+def _mismatch(arguments: argparse.Namespace, unknown: list[str]) -> str | None:
     tool = getattr(arguments, "tool", None)
+    if unknown and (tool or arguments.argv):
+        advice = (
+            "" if unknown[0].startswith("-") else ": there is one FILE, and one value to a flag"
+        )
+        return f"unrecognized arguments: {' '.join(unknown)}{advice}"
     for flag, owner in (("tag", "exiftool"), ("repo", "git")):
         if getattr(arguments, flag, None) and tool != owner:
             return f"--{flag} is for --tool {owner}"

@@ -74,6 +74,8 @@ class _Trial:
             yield self._late_output()
         except BatchPoolError as error:
             yield _Finding(topic, str(error), fine=False)
+            if "\\n" in (self._program.command_template or ""):
+                yield _Finding("template", r"\n is sent as it is; bash makes line breaks in $'...'")
         except ValueError as error:
             raise UsageError(error) from None
 
@@ -105,6 +107,8 @@ class _Trial:
         got = "pass" if reply.passed else "fail"
         output = _excerpt(reply.stdout_bytes or reply.stderr_bytes)
         text = f"{reply.command!r} gets the {got} token, after {output}"
+        if got != expected and self._program.fail_pattern is None and reply.stderr_bytes:
+            return _Finding("tokens", f"{text}; with no --fail, only stderr shows a failure")
         return _Finding("tokens", text, fine=got == expected)
 
     def _ending_and_speed(self, pool: BatchPool) -> Iterator[_Finding]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import os
 import queue
 import sys
 import threading
@@ -45,6 +46,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _open(name: str) -> TextIO:
     """The reading thread closes it: any other would wait for a read that may never end."""
+    if os.path.isdir(name):
+        raise UsageError(f"FILE holds the lines to run. For a folder: find {name} -type f | ...")
     file = 0 if name == "-" else name
     return open(file, encoding="utf-8-sig", errors="surrogateescape", closefd=file != 0)
 
@@ -52,7 +55,10 @@ def _open(name: str) -> TextIO:
 def _commands(source: TextIO) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(source, 1):
         if "\0" in line:
-            raise UsageError(f"line {number} has a NUL character: save the input as UTF-8 text")
+            raise UsageError(
+                f"line {number} has a NUL character: the input must be UTF-8 text, "
+                "with a command or a path on each line"
+            )
         if line.strip():
             yield number, line.removesuffix("\n")
 

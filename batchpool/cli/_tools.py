@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import base64
+import os
 import shlex
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from batchpool import BatchPool, Reply
-from batchpool.cli._arguments import described_program, pool_options
+from batchpool.cli._arguments import UsageError, described_program, pool_options
 from batchpool.tools.exiftool import ExifTool, Metadata
 from batchpool.tools.git import GitObject, GitObjects
 from batchpool.tools.graphicsmagick import GraphicsMagick
@@ -30,22 +31,34 @@ def chosen_tool(arguments: argparse.Namespace) -> Tool:
     options = pool_options(arguments)
     if arguments.tool == "exiftool":
         exif = ExifTool(**options)
-        return Tool(exif.pool, lambda path: exif.submit_read(path, arguments.tag), _metadata)
+        try:
+            list(exif.read_many([], arguments.tag))
+        except ValueError as error:
+            raise UsageError(f"{error}; repeat --tag for each") from None
+        return Tool(exif.pool, lambda path: exif.submit_read(_raw(path), arguments.tag), _metadata)
     if arguments.tool == "gm":
         gm = GraphicsMagick(**options)
         return Tool(gm.pool, lambda line: gm.submit_execute(*_words(line), check=False), _reply)
     if arguments.tool == "git":
         git = GitObjects(arguments.repo or ".", **options)
         return Tool(git.pool, git.submit_read, _object)
-    if arguments.tool in ("bash", "pwsh"):
-        shell = Shell(**options) if arguments.tool == "bash" else PowerShell(**options)
-        return Tool(shell.pool, lambda script: shell.submit(script, check=False), _script)
+    if arguments.tool == "bash":
+        bash = Shell(**options)
+        return Tool(bash.pool, lambda script: bash.submit(_raw(script), check=False), _script)
+    if arguments.tool == "pwsh":
+        pwsh = PowerShell(**options)
+        return Tool(pwsh.pool, lambda script: pwsh.submit(script, check=False), _script)
     pool = BatchPool(described_program(arguments), **options)
     return Tool(pool, lambda command: pool.submit(command, check=False), _reply)
 
 
+def _raw(line: str) -> str:
+    """The line's own bytes as a name, even where the system's encoding is not UTF-8."""
+    return os.fsdecode(line.encode(errors="surrogateescape"))
+
+
 def _words(line: str) -> list[str]:
-    words = shlex.split(line)
+    words = shlex.split(_raw(line))
     return words[1:] if words[:1] == ["gm"] else words
 
 

@@ -90,5 +90,7 @@ def _describe_failure(failure: BaseException, worker: Worker, hint: str | None) 
         return _EXHAUSTED[failure.errno]
     if isinstance(failure, FileNotFoundError) and failure.filename in worker.child.argv[:1]:
         missing = "the program was not found (or the interpreter on its #! line was not)"
+        if " " in failure.filename:
+            hint = hint or "each argument must be an item of its own in argv"
         return f"{missing}; {hint}" if hint else missing
     return f"{type(failure).__name__}: {failure}"

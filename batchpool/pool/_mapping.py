@@ -28,8 +28,10 @@ def map_commands(
     ordered: bool,
     return_exceptions: bool,
     queueing: bool,
+    on_start: Callable[[], object],
 ) -> Generator[Any, None, None]:
     """Yield each command's result. Without `queueing`, no more are submitted than can run."""
+    on_start()
     engine = engine_for_task()
     per_place = _WINDOW_PER_PLACE if queueing else 1
     widened = 0

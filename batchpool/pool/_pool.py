@@ -33,6 +33,8 @@ from batchpool.protocol._reply import Reply
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
 
+_NEVER_ITERATED = "nothing ran, because the results were never asked for: iterate, or use list()"
+
 
 class BatchPool:
     """Warm processes of one program, shared safely by any number of threads.
@@ -167,7 +169,7 @@ class BatchPool:
         ordered = bool(renamed.pop("ordered", True))
         call = self._call(parser, renamed)
         self._refuse_if_closed()
-        return map_commands(
+        results = map_commands(
             self._running,
             self._encode,
             iter(commands),
@@ -175,7 +177,11 @@ class BatchPool:
             ordered=ordered,
             return_exceptions=return_exceptions,
             queueing=call.queue_timeout is None and self._settings.max_queued is None,
+            on_start=lambda: unused.detach(),
         )
+        # An executor's `map` is eager, so people expect a bare call to do the work.
+        unused: Any = weakref.finalize(results, warnings.warn, _NEVER_ITERATED, RuntimeWarning, 2)
+        return results
 
     def start(self) -> None:
         """Start a worker now, and raise `WorkerStartError` if it cannot. This is optional."""

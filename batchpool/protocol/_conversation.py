@@ -223,7 +223,10 @@ class Conversation:
         if stdout.answered:
             return "; its token came, but the worker did not come to rest"
         if line := stdout.near_miss or stderr.near_miss:
-            return f"; a token was seen in mid-line, where it does not count: {line!r}"
+            return (
+                f"; a token was seen in mid-line, where it does not count: {line!r} "
+                "(a pattern is a regular expression, so escape characters such as [ and +)"
+            )
         return ""
 
     def _scanner(self, stream: Stream) -> Scanner:

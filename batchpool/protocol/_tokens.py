@@ -50,6 +50,8 @@ class Token:
             raise ValueError(f"{option} may not be blank")
         if isinstance(pattern, str) and re.search(r"[\r\n]", source):
             raise ValueError(f"{option} is matched within a line: leave out the line ending")
+        if "{id}" in source and ID_MARK not in source:
+            raise ValueError(f"{option} must spell it {ID_MARK} (an f-string halves the braces)")
 
         self.meaning = meaning
         self.has_id = ID_MARK in source

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import TracebackType
 from typing import TypeAlias, TypeVar
 
 from typing_extensions import Self
 
-from batchpool import BatchPool
+from batchpool import BatchPool, MapOptions, TaskOptions
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -73,6 +73,15 @@ def argument_bytes(argument: Argument) -> bytes:
     if 0 in data:
         raise ValueError("an argument cannot hold a NUL character")
     return data
+
+
+def refuse_unknown(options: Iterable[str], own: Collection[str]) -> None:
+    """Call with what is left of a job's options, so that the error can name its `own` too."""
+    for name in options:
+        if name not in TaskOptions.__annotations__ and name not in MapOptions.__annotations__:
+            raise TypeError(
+                f"there is no option {name}; beside those of any task, there are {', '.join(own)}"
+            )
 
 
 def pair(item: tuple[T, U], shape: str) -> tuple[T, U]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from batchpool import (
@@ -19,7 +19,7 @@ from batchpool import (
     TaskTimeoutError,
 )
 from batchpool.tools._client import Client
-from batchpool.tools._mapper import Mapper, raising_unless
+from batchpool.tools._mapper import Mapper
 
 T = TypeVar("T")
 
@@ -62,11 +62,30 @@ class FileClient(Client):
         options: Mapping[str, Any],
     ) -> Generator[T | Exception, None, None]:
         """Like `BatchPool.map`, which would hold each task's resources until it is yielded."""
-        outcomes = (outcome for _, outcome in self._mapper(options)(planners))
-        return raising_unless(return_exceptions, outcomes)
+        return self._bulk(
+            lambda mapper: (outcome for _, outcome in mapper(planners)), return_exceptions, options
+        )
+
+    def _bulk(
+        self,
+        outcomes_by: Callable[[Mapper], Generator[T | Exception, None, None]],
+        return_exceptions: bool,
+        options: Mapping[str, Any],
+    ) -> Generator[T | Exception, None, None]:
+        # An empty map refuses a bad option now, and warns if nobody ever iterates.
+        nothing: Iterable[Any] = self.pool.map((), **options)
+
+        def results() -> Generator[T | Exception, None, None]:
+            yield from nothing
+            with closing(outcomes_by(self._mapper(options))) as outcomes:
+                for outcome in outcomes:
+                    if isinstance(outcome, Exception) and not return_exceptions:
+                        raise outcome
+                    yield outcome
+
+        return results()
 
     def _mapper(self, options: Mapping[str, Any]) -> Mapper:
-        self.pool.map((), **options)  # Refuses a bad option now, not once for each item.
         renamed, ordered = per_task(options), bool(options.get("ordered", True))
         may_queue = renamed.get("queue_timeout", self._queue_timeout) is None
         width = self.pool.stats()["max_workers"] * (_WINDOW_PER_WORKER if may_queue else 1)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import os
 import re
 import shutil
 import stat
 import tempfile
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Protocol, TypeAlias
 
@@ -49,11 +51,15 @@ def os_error(number: int, path: Path) -> OSError:
 
 
 def local_file(source: Source, resources: ExitStack) -> str:
-    """The absolute name of a file that holds `source`. A file object keeps its position."""
+    """The absolute name of a file that holds `source`. A file object is put back as it was."""
     if isinstance(source, (str, os.PathLike)):
         return readable_file(source)
     if not isinstance(source, (bytes, bytearray, memoryview)) and not hasattr(source, "read"):
-        raise TypeError(f"expected a path, bytes or a binary file, not {type(source).__name__}")
+        advice = "; the _many forms take several" * isinstance(source, Iterable)
+        kind = type(source).__name__
+        raise TypeError(f"expected a path, bytes or a binary file, not {kind}{advice}")
+    if isinstance(source, io.TextIOBase):
+        raise TypeError("the file is open as text: open it with mode 'rb', or give its path")
     descriptor, name = tempfile.mkstemp(prefix=PREFIX)
     resources.callback(discard, name)
     with open(descriptor, "wb") as copy:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -58,13 +57,3 @@ class Mapper:
         except Exception as error:
             outcome = error
         return window.pop(future), outcome
-
-
-def raising_unless(
-    return_exceptions: bool, outcomes: Generator[T | Exception, None, None]
-) -> Generator[T | Exception, None, None]:
-    with contextlib.closing(outcomes):
-        for outcome in outcomes:
-            if isinstance(outcome, Exception) and not return_exceptions:
-                raise outcome
-            yield outcome

@@ -54,3 +54,13 @@ def test_a_token_that_never_comes(check):
     status, report = check(*TOKENS, "--timeout", "0.2", "--", "cat")
     assert re.match(r"PROBLEM start-up .*no reply within 0.2 s", report)
     assert status == 1
+
+
+def test_a_tool_without_a_fail_token_may_fail_on_stderr(check):
+    status, report = check(*TOKENS[:4], "--failing-command", "err('no');ok()", "--", *WORKER)
+    assert (status, "only stderr shows a failure" in report) == (0, True)
+
+
+def test_a_line_break_that_was_typed_as_an_escape_is_pointed_out(check):
+    template = ["--template", r"{{command}}\nPASS"]
+    assert "$'...'" in check(*TOKENS, *template, "--timeout", "0.2", "--", "cat")[1]

@@ -75,6 +75,14 @@ def test_exiftool_takes_paths(run):
     assert (status, missing["error_type"]) == (1, "FileNotFoundError")
 
 
+def test_a_name_is_passed_as_its_bytes_in_any_locale(tmp_path, monkeypatch):
+    (tmp_path / "é").write_text("found")
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    done = batchpool("run", "--tool", "bash", stdin=f"cat '{tmp_path}/é'".encode())
+    assert records(done.stdout)[0]["stdout"] == "found"
+
+
 def test_gm_takes_commands(run):
     require_program("gm", "graphicsmagick")
     Path("a b.jpg").write_bytes(jpeg())
@@ -108,7 +116,13 @@ def test_pwsh_takes_scripts(run):
         ("run --tool bash -j 0", "whole number from 1"),
         ("run --tool bash --timeout soon", "number of seconds"),
         ("run --tool bash missing.txt", "missing.txt"),
-        ("run --tool bash utf16.txt", "save the input as UTF-8"),
+        ("run --tool bash utf16.txt", "must be UTF-8 text"),
+        ("run --tool bash .", "find . -type f"),
+        ("run --tool exiftool --tag Make Model list", "one value to a flag"),
+        ("run --tool exiftool --tag Make,Model", "repeat --tag"),
+        ("run exiftool list", "give --tool"),
+        ("check --version-command v --pass OK gm batch -", "a program after --"),
+        ("check --version-command -ver", "--flag=-value"),
         ("run utf16.txt --version-command v --pass OK -- batchpool-nonesuch", "not found"),
         ("check -- cat", "give --version-command"),
         ("check --version-command v -- cat", "give --pass"),

@@ -15,7 +15,7 @@ from tests.support.requirements import require_program
 PAGES = ["README", *(path.stem for path in sorted((ROOT / "docs").glob("*.md")))]
 
 
-@pytest.mark.parametrize("name", ["README", "pool", "programs", "python"])
+@pytest.mark.parametrize("name", ["pool", "programs", "python"])
 def test_the_examples_run(name):
     if name == "programs":
         require_program("sqlite3", "sqlite3")

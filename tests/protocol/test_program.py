@@ -39,6 +39,7 @@ async def coroutine(line):
         ({"pass_pattern": b"PASS"}, "pass_pattern"),
         ({"pass_pattern": None}, "pass_pattern"),
         ({"pass_pattern": "P{{id}}"}, "command_template must send"),
+        ({"pass_pattern": "P{id}"}, "pass_pattern must spell"),
         ({"command_template": "{command}"}, "command_template"),
         ({"stderr_end_pattern": "E", "stderr": "log"}, "stderr_end_pattern"),
         ({"stderr": "drop"}, "stderr"),

@@ -3,9 +3,11 @@
 import collections
 import concurrent.futures
 import contextlib
+import gc
 import logging
 import mmap
 import random
+import sys
 import tempfile
 import threading
 
@@ -19,6 +21,7 @@ from batchpool import (
     TaskTimeoutError,
     WorkerDiedError,
 )
+from tests.support.leaks import resources
 from tests.support.programs import exact, scripted
 
 THREADS = 16
@@ -51,7 +54,9 @@ def then_stray(data):
 
 
 class Chaos:
-    """One run. `outcomes` counts results by kind, and `memory` is the host's after each tenth."""
+    """One run. `outcomes` counts results by kind. After each tenth, the host's resident bytes go in
+    `memory`, and the number of Python's live allocations in `objects`.
+    """
 
     def __init__(self, protocol, tasks, seed):
         self._make_program, self._options = PROTOCOLS[protocol]
@@ -61,10 +66,10 @@ class Chaos:
         self._checked = 0
         self.outcomes = collections.Counter()
         self.memory = []
+        self.objects = []
 
     def run(self):
-        me = psutil.Process()
-        before = (me.num_fds(), threading.active_count(), me.children())
+        before = resources()
         with tempfile.NamedTemporaryFile() as file, _quiet_log():
             file.write(bytes(self._tasks))
             file.flush()
@@ -84,7 +89,8 @@ class Chaos:
                 assert max(self._ran[:]) == 1, "a task ran twice"
         self.stats = self._pool.stats()
         assert sum(self.stats["tasks"].values()) == self._checked == self._tasks
-        assert (me.num_fds(), threading.active_count(), me.children()) == before, "a leak"
+        leaked = resources() - before
+        assert not leaked, leaked
         return self
 
     def _call(self, caller):
@@ -150,6 +156,8 @@ class Chaos:
             self.outcomes[type(outcome).__name__] += 1
             self._checked += 1
             if self._checked % (self._tasks // 10) == 0:
+                gc.collect()
+                self.objects.append(sys.getallocatedblocks())
                 self.memory.append(psutil.Process().memory_info().rss)
 
 

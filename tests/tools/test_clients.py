@@ -1,13 +1,15 @@
 """What holds for every client."""
 
 import functools
+import io
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
 
 from batchpool import PoolClosedError, WorkerStartError
-from batchpool.tools.exiftool import ExifTool
+from batchpool.tools.exiftool import ExifTool, ExifToolError
 from batchpool.tools.git import GitObjects
 from batchpool.tools.graphicsmagick import GraphicsMagick
 from batchpool.tools.powershell import PowerShell
@@ -63,3 +65,30 @@ def test_gevent_may_patch_after_a_client_is_made(has_exiftool, photo):
         exiftool.close()
     """
     assert output_of(source) == "[3, 3, 3]\n"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda tool: tool.read("photo.jpg", group=False), "groups"),
+        (lambda tool: tool.write("photo.jpg", {"Artist": "a"}, backups=False), "backup$"),
+        (lambda tool: tool.write("photo.jpg", Artist="a"), "no option Artist.*a dict"),
+        (lambda tool: tool.write("photo.jpg", {"Orientation": "Rotate 90 CW"}), "numeric=False"),
+        (lambda tool: tool.write("photo.jpg", {"Keywords+": "a"}), r"-Keywords\+="),
+        (lambda tool: tool.write("empty.jpg", {"Artist": "a"}), "empty.jpg': [^;]*$"),
+        (lambda tool: tool.read(["photo.jpg"]), "_many"),
+        (lambda tool: tool.read(io.StringIO()), "'rb'"),
+    ],
+)
+def test_a_mistake_is_told_its_fix(exiftool, photo, mistake, advice):
+    Path("empty.jpg").touch()
+    with pytest.raises((TypeError, ValueError, ExifToolError), match=advice):
+        mistake(exiftool)
+
+
+def test_a_bulk_call_that_nobody_iterates_warns(exiftool, photo, recwarn):
+    assert len(list(exiftool.read_many([photo]))) == 1
+    assert not recwarn
+    exiftool.write_many([(photo, {"Artist": "a"})])
+    exiftool.pool.map(["-ver"])
+    assert [(w.filename, str(w.message)[:11]) for w in recwarn] == [(__file__, "nothing ran")] * 2

@@ -1,6 +1,7 @@
 """The examples on the pages about tools run, and the pages name all that is public."""
 
 import inspect
+import io
 import json
 import re
 import shlex
@@ -11,8 +12,9 @@ import pytest
 
 from batchpool.cli import main
 from batchpool.tools import exiftool, git, graphicsmagick, powershell, shell
-from tests.support.docs import examples, page
-from tests.support.requirements import require_program
+from tests.support.docs import examples, file_name, page
+from tests.support.photos import png
+from tests.support.requirements import require_module, require_program
 
 PACKAGES = {
     "exiftool": ("exiftool", "libimage-exiftool-perl"),
@@ -31,13 +33,30 @@ def tool_of(example):
     return re.search(r"batchpool\.tools\.(\w+)", example)[1]
 
 
-@pytest.mark.parametrize("example", examples("tools") + examples("migrating"), ids=tool_of)
-def test_the_python_examples_run(example, photo):
+@pytest.mark.parametrize(
+    "example", examples("README") + examples("tools") + examples("migrating"), ids=tool_of
+)
+def test_the_python_examples_run(example, photo, capsys):
     require_program(*PACKAGES[tool_of(example)])
     if tool_of(example) == "git":
         subprocess.run(["sh", "-ec", REPOSITORY], check=True)
-    assert "assert" in example
     exec(example, {})
+    assert "assert" in example or capsys.readouterr().out == "Acme\n"
+
+
+def test_the_thumbnail_service(folder):
+    require_program("gm", "graphicsmagick")
+    require_module("flask", "flask")
+    [example] = [one for one in examples("deployment") if file_name(one) == "thumbnail_app.py"]
+    exec(example, site := {"__name__": "thumbnail_app"})
+
+    def post(data):
+        form = {"photo": (io.BytesIO(data), "photo.jpg")}
+        return site["app"].test_client().post("/thumbnail", data=form)
+
+    with site["gm"] as gm:
+        assert gm.identify(post(png(512, 64)).data) == ("JPEG", 256, 32, 1)
+        assert [post(bad).status_code for bad in (b"", b"text", b"<svg/>")] == [422] * 3
 
 
 def test_the_command_line_examples_run(has_exiftool, photo):

@@ -101,7 +101,7 @@ def test_uploads(exiftool):
         assert "batchpool" not in str(tags)
     with pytest.raises(ExifToolError, match="cannot read the data: File is empty"):
         exiftool.read(b"")
-    with pytest.raises(TypeError, match="bytes"):
+    with pytest.raises(TypeError, match="open as text"):
         exiftool.read(io.StringIO("text"))
 
 

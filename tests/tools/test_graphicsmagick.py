@@ -84,7 +84,7 @@ def test_no_other_file_is_read_or_overwritten(gm):
     link = os.path.abspath("x.png")
     svg = f'<?xml version="1.0"?><svg width="2" height="1"><image xlink:href="{link}"/></svg>'
     Path("drawing.jpg").write_text(svg)
-    with pytest.raises(ValueError, match="is a drawing"):
+    with pytest.raises(GraphicsMagickError, match="is a drawing"):
         gm.convert("drawing.jpg", "out.png")
     Path("drawing.mvg").write_text(f"viewbox 0 0 2 1\nimage over 0,0 2,1 '{link}'")
     with pytest.raises(GraphicsMagickError):

@@ -66,6 +66,8 @@ class Arguments:
         """A tag's name, perhaps with groups and wildcards."""
         if not isinstance(name, str):
             raise TypeError(f"a tag's name must be a str, not {name!r}")
+        if name.endswith("+"):
+            raise ValueError(f"to add to a list, write all of it, or use execute('-{name}=...')")
         if not _TAG.fullmatch(name):
             raise ValueError(f"{name!r} is not a tag's name, such as 'Artist' or 'EXIF:Artist'")
         if name.lower().startswith("mwg:"):

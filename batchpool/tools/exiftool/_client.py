@@ -13,7 +13,6 @@ from batchpool import MapOptions, PoolOptions, Reply, TaskFuture, TaskOptions
 from batchpool.tools._client import Argument, each, pair
 from batchpool.tools._file_client import FileClient, Plan, Planner, per_task
 from batchpool.tools._files import Path, Source
-from batchpool.tools._mapper import raising_unless
 from batchpool.tools.exiftool._arguments import Arguments, may_name_relative_paths
 from batchpool.tools.exiftool._batches import read_in_batches
 from batchpool.tools.exiftool._protocol import enter_current_directory, exiftool_program
@@ -99,8 +98,7 @@ class ExifTool(FileClient):
     ) -> Generator[Metadata | Exception, None, None]:
         """Yield each file's tags, as `BatchPool.map` does. A bad file fails only itself."""
         query = Query(self._arguments, tags, rest := dict(options))
-        outcomes = read_in_batches(query, each(sources), self._mapper(rest))
-        return raising_unless(return_exceptions, outcomes)
+        return self._bulk(partial(read_in_batches, query, each(sources)), return_exceptions, rest)
 
     def extract(self, source: Source, tag: str, **options: Unpack[TaskOptions]) -> bytes | None:
         """Return the exact bytes of a tag such as `ThumbnailImage`, or `None` if it has none."""

@@ -91,6 +91,8 @@ def failure(reply: Reply, name: str, subject: str) -> ExifToolError:
     """The error for a failed command on the file that ExifTool knows as `name`."""
     lines = messages(reply)
     errors = [line for line in lines if line.startswith("Error")] or lines
+    # A write that fails is followed by a read of its draft, which can only fail too.
+    errors = [line for line in errors if line.endswith(_ending(name))] or errors
     reason = "; ".join(_bare(line, name) for line in errors)
     if not reason:
         reason = "the -if condition failed" if reply.groups["status"] == "2" else "ExifTool failed"
@@ -98,8 +100,11 @@ def failure(reply: Reply, name: str, subject: str) -> ExifToolError:
 
 
 def _bare(line: str, name: str) -> str:
-    ending = " - " + os.fsencode(name).decode(errors="replace")
-    return line.removeprefix("Warning: ").removeprefix("Error: ").removesuffix(ending)
+    return line.removeprefix("Warning: ").removeprefix("Error: ").removesuffix(_ending(name))
+
+
+def _ending(name: str) -> str:
+    return " - " + os.fsencode(name).decode(errors="replace")
 
 
 def _run_perl(code: str) -> bytes:

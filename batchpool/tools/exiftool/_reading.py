@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from typing_extensions import TypedDict
 
 from batchpool import ProtocolError, Reply
-from batchpool.tools._client import Argument
+from batchpool.tools._client import Argument, refuse_unknown
 from batchpool.tools._file_client import Plan
 from batchpool.tools._files import Source, local_file
 from batchpool.tools.exiftool._arguments import Arguments, name_on_a_line
@@ -84,6 +84,7 @@ class Query:
         groups, numeric = bool(options.pop("groups", True)), bool(options.pop("numeric", True))
         lines = [b"-j", *EXACT_JSON, *[b"-G"] * groups, *[b"-n"] * numeric]
         lines += arguments.common + arguments.lines(options.pop("args", ()))
+        refuse_unknown(options, ["tags", *ReadOptions.__annotations__])
         self._warning_is_wanted = True
         if tags is not None:
             selection = arguments.selection(tags)

@@ -8,13 +8,13 @@ import decimal
 import fractions
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from batchpool.tools.exiftool._arguments import Arguments
 
-Item: TypeAlias = str | bytes | float | decimal.Decimal | fractions.Fraction | datetime.date
-Tags: TypeAlias = Mapping[str, Item | Sequence[Item] | None]
+# Not a union of the types that a value may have: checkers infer `object` for a mixed dict.
+Tags: TypeAlias = Mapping[str, object]
 
 MISSING = "batchpool-missing"
 

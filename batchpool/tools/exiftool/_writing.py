@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from typing_extensions import TypedDict
 
 from batchpool import Reply
+from batchpool.tools._client import refuse_unknown
 from batchpool.tools._file_client import Plan
 from batchpool.tools._files import Path, Source, alias, plain_suffix
 from batchpool.tools.exiftool._arguments import Arguments, name_on_a_line
@@ -35,6 +36,7 @@ _FILE_DATES = ("filemodifydate", "filecreatedate")
 _READ_BACK = b"-q -q -j -b -n -G1:4 -api NoPDFList= -f -api MissingTagValue=%b" % MISSING.encode()
 _NOTHING_TO_COPY = "No writable tags set from"
 _NAMES_A_FILE = re.compile(rf"(?: -|{_NOTHING_TO_COPY}) (?:/|\w:)")
+_NOT_A_NUMBER = re.compile("Not an integer|Not a floating point")
 _VALUE_CHANGED = re.compile(r"\(truncated\)|could not be encoded|Malformed UTF-8")
 
 
@@ -84,6 +86,7 @@ class Method:
         self.numeric = bool(options.pop("numeric", True))
         self.copy_from: Source | None = options.pop("copy_from", None)
         copy_tags = options.pop("copy_tags", None)
+        refuse_unknown(options, ["tags (a dict)", *WriteOptions.__annotations__])
         if self.copy_from is None and copy_tags is not None:
             raise ValueError("copy_tags needs copy_from")
         self.copied = arguments.selection(["all"] if copy_tags is None else copy_tags)
@@ -174,6 +177,8 @@ class Edit:
             for assignment in self._owed:
                 if shortfall := assignment.shortfall(records[0], self._names):
                     rejections.append(f"{assignment.tag} {shortfall}")
+        if self._method.numeric and any(map(_NOT_A_NUMBER.match, rejections)):
+            rejections.append("to give values as ExifTool prints them, use numeric=False")
         if rejections:
             raise TagRejectedError(f"{self._subject}: {'; '.join(rejections)}", reply)
         return warnings

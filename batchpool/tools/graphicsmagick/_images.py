@@ -14,7 +14,7 @@ import struct
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias
 
 from batchpool import CommandFailedError, Reply
 from batchpool.tools._client import Argument, argument_bytes, each
@@ -88,6 +88,8 @@ class ConvertResult(NamedTuple):
 
 def plan_identify(source: Source, resources: ExitStack) -> Plan[ImageInfo]:
     name = _plain_input(source, resources)
+    if _is_drawing(name):
+        return _refusal_of_drawing(source)
 
     def parse(reply: Reply) -> ImageInfo:
         frames = re.findall(r"(\w+) (\d+) (\d+);", reply.stdout)
@@ -122,6 +124,8 @@ class Conversion:
 
     def plan(self, source: Source, destination: Path, resources: ExitStack) -> Plan[ConvertResult]:
         name = _plain_input(source, resources)
+        if _is_drawing(name):
+            return _refusal_of_drawing(source)
         target = os.path.realpath(absolute(destination))
         if os.path.isdir(target):
             raise os_error(errno.EISDIR, destination)
@@ -152,16 +156,28 @@ class Conversion:
 
 def _plain_input(source: Source, resources: ExitStack) -> str:
     name = local_file(source, resources)
-    with open(name, "rb") as file:
-        if _DRAWING.match(file.read(_HEAD_BYTES)):
-            raise ValueError(
-                f"{_describe(source)} is a drawing, such as SVG, which can make gm read other "
-                "files: use execute() if you trust it"
-            )
     suffix = os.path.splitext(name)[1]
     if not _IMAGE_SUFFIX.fullmatch(suffix):
         return alias(name, resources)
     return name if _PLAIN_NAME.fullmatch(name) else alias(name, resources, suffix)
+
+
+def _is_drawing(name: str) -> bool:
+    with open(name, "rb") as file:
+        return bool(_DRAWING.match(file.read(_HEAD_BYTES)))
+
+
+def _refusal_of_drawing(source: Source) -> Plan[NoReturn]:
+    """It fails as any other bad image does, with an error that has a reply. Gm never sees it."""
+
+    def parse(reply: Reply) -> NoReturn:
+        raise GraphicsMagickError(
+            f"{_describe(source)} is a drawing, such as SVG, which can make gm read other files: "
+            "use execute() if you trust it",
+            reply,
+        )
+
+    return command_line(["version"]), parse
 
 
 def _shorter_side_of_jpeg(name: str) -> int:
