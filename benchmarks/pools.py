@@ -103,6 +103,11 @@ ROWS = [
         ],
     ),
     Row("`submit` in bulk", bulk_submit, [Side("batch-cluster, tuned", _TUNED_BULK, 10)]),
+    Row(
+        "`submit` in bulk, pipelined",
+        partial(bulk_submit, 50_000, **PIPELINED),
+        [Side("batch-cluster, tuned", _TUNED_BULK)],
+    ),
     Row("Pipelined `map`", pipelined_map, [Side("batch-cluster, tuned", _TUNED_BULK, 50)]),
     Row(
         "Python worker, pipelined",

@@ -3,7 +3,9 @@
 import concurrent.futures
 import json
 import os
+import shutil
 import subprocess
+import tempfile
 from functools import partial
 
 from batchpool.tools.exiftool import ExifTool
@@ -39,6 +41,35 @@ def pyexiftool(photos):
 
     with ExifToolHelper() as exiftool:
         return [exiftool.get_metadata(photo)[0] for photo in photos]
+
+
+def timed_writes(files, write):
+    """Time `write`, which sets each photo's artist. Start-up and shutdown count."""
+    with tempfile.TemporaryDirectory() as folder:
+        photos = [shutil.copy(photo, folder) for photo in files.photos]
+        speed = rate(len(photos), lambda: write(photos), None)
+        artists = subprocess.check_output(["exiftool", "-q", "-q", "-s3", "-Artist", *photos])
+        assert artists.split() == [b"Ann"] * len(photos)
+    return speed
+
+
+def write_many(photos):
+    with ExifTool(max_workers=2) as exiftool:
+        list(exiftool.write_many((photo, {"Artist": "Ann"}) for photo in photos))
+
+
+def write_by_execute(photos):
+    with ExifTool(max_workers=2) as exiftool:
+        for photo in photos:
+            exiftool.submit_execute("-Artist=Ann", photo)
+
+
+def write_in_pyexiftool(photos):
+    from exiftool import ExifToolHelper
+
+    with ExifToolHelper() as exiftool:
+        for photo in photos:
+            exiftool.set_tags(photo, {"Artist": "Ann"})
 
 
 def large_reply(files):
@@ -103,6 +134,7 @@ def git_fed_at_once(path, names):
 
 def rows(files):
     reads, objects = partial(partial, timed_reads, files), partial(partial, timed_objects, files)
+    writes = partial(partial, timed_writes, files)
     return [
         Row(
             "`ExifTool.read_many`",
@@ -115,6 +147,14 @@ def rows(files):
                     lambda: in_node("exiftoolVendored", paths=files.photos, workers=2),
                     2.8,
                 ),
+            ],
+        ),
+        Row(
+            "`ExifTool.write_many`",
+            writes(write_many),
+            [
+                Side("PyExifTool, a call a file", writes(write_in_pyexiftool)),
+                Side("our `execute`, unverified", writes(write_by_execute)),
             ],
         ),
         Row(

@@ -60,7 +60,8 @@ def map_commands(
                     if isinstance(task.command, Exception):
                         raise task.command
                     task.data = encode(task.command)
-                    engine = engine_for_task()
+                    if engine.closing or engine.finished:
+                        engine = engine_for_task()
                     engine.submit(task)
                 except Exception as error:
                     if isinstance(error, PoolFullError) and len(window) > 1:
