@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from batchpool import QueueTimeoutError, TaskAbortedError, TaskTimeoutError
+from batchpool import QueueTimeoutError, TaskAbortedError, TaskDone, TaskTimeoutError
 from batchpool.tools.exiftool import ExifTool, ExifToolError, TagRejectedError
 from tests.support.photos import awkward_texts, gif, jpeg
 from tests.support.waiting import wait_until
@@ -64,7 +64,11 @@ def test_awkward_names_write_their_own_files(exiftool):
     assert sorted(os.listdir()) == sorted(names)
 
 
-def test_a_rejected_tag_leaves_the_file_as_it_was(exiftool, photo):
+@pytest.mark.parametrize("familiar", [False, True])
+def test_a_rejected_tag_leaves_the_file_as_it_was(exiftool, photo, familiar):
+    if familiar:
+        tags = dict.fromkeys(["Artist", "IPTC:Keywords", "City", "Model", "XMP:Title"], "a")
+        exiftool.write(photo, tags | {"Orientation": 1, "GPSLatitude": 1}, backup=False)
     before = photo.read_bytes()
     for tag, value, reason in [
         ("Nonesuch", 1, "not defined"),
@@ -84,6 +88,21 @@ def test_a_rejected_tag_leaves_the_file_as_it_was(exiftool, photo):
     assert os.listdir() == [photo.name]
     exiftool.write(photo, {"GPSLatitude": -33.5, "GPSLatitudeRef": "S", "XMP:GPSLongitude": -70})
     assert exiftool.read(photo)["Composite:GPSLatitude"] == -33.5
+
+
+def test_a_familiar_tag_is_read_back_only_if_the_log_does_not_show_it(exiftool, photo):
+    done = []
+    exiftool.pool.on(TaskDone, done.append)
+    for artist in ("Ann", "Bob"):
+        exiftool.write(photo, {"EXIF:Artist": artist, "XMP:Subject": ["a", artist]})
+    assert values(exiftool, photo, "Artist") == {"EXIF:Artist": "Bob"}
+    Path("a.gif").write_bytes(gif())
+    with pytest.raises(TagRejectedError, match="EXIF:Artist has no place"):
+        exiftool.write("a.gif", {"EXIF:Artist": "Ann", "XMP:Subject": ["a", "b"]})
+    assert Path("a.gif").read_bytes() == gif()
+    exiftool.close()
+    reads = [b"MissingTagValue" in event.reply.command for event in done]
+    assert reads == [True, False, False, False, True]
 
 
 def test_what_cannot_be_written_is_refused(exiftool, photo):

@@ -17,7 +17,7 @@ from batchpool.tools.exiftool._arguments import Arguments, may_name_relative_pat
 from batchpool.tools.exiftool._batches import read_in_batches
 from batchpool.tools.exiftool._protocol import enter_current_directory, exiftool_program
 from batchpool.tools.exiftool._reading import Metadata, Query, ReadOptions, plan_extract
-from batchpool.tools.exiftool._values import Tags
+from batchpool.tools.exiftool._values import Kind, Tags
 from batchpool.tools.exiftool._writing import Edit, Method, WriteOptions, WriteResult
 
 
@@ -54,6 +54,7 @@ class ExifTool(FileClient):
         **options: Unpack[PoolOptions],
     ) -> None:
         self._arguments = Arguments(common_args)
+        self._familiar: set[Kind] = set()
         super().__init__(exiftool_program(executable, config), options)
 
     def read(
@@ -144,14 +145,14 @@ class ExifTool(FileClient):
         self, path: Path, tags: Tags | None = None, **options: Unpack[_WriteOne]
     ) -> WriteResult:
         """Set tags, all of them or none. A value of `None` deletes its tag. See `WriteOptions`."""
-        method = Method(self._arguments, rest := dict(options))
+        method = Method(self._arguments, self._familiar, rest := dict(options))
         return self._run(self._editor(method, (path, tags or {}), rest), rest)
 
     def submit_write(
         self, path: Path, tags: Tags | None = None, **options: Unpack[_WriteOne]
     ) -> TaskFuture[WriteResult]:
         """Like `write`, but return a future, once any earlier write to the file has ended."""
-        method = Method(self._arguments, rest := dict(options))
+        method = Method(self._arguments, self._familiar, rest := dict(options))
         return self._submit(self._editor(method, (path, tags or {}), rest), rest)
 
     @overload
@@ -178,7 +179,7 @@ class ExifTool(FileClient):
         **options: Unpack[_WriteMany],
     ) -> Generator[WriteResult | Exception, None, None]:
         """Write each `(path, tags)`, as `BatchPool.map` does: only as the results are taken."""
-        method = Method(self._arguments, rest := dict(options))
+        method = Method(self._arguments, self._familiar, rest := dict(options))
         planners = (self._editor(method, edit, rest) for edit in each(edits))
         return self._map(planners, return_exceptions, rest)
 

@@ -11,7 +11,7 @@ import re
 import signal
 
 from batchpool import CommandFailedError, Frame, Program, Reply
-from batchpool.tools._files import Path, absolute, readable_file
+from batchpool.tools._files import PREFIX, Path, absolute, readable_file
 from batchpool.tools._framing import frame_between
 
 # The echoes come first, because ExifTool skips whatever follows an option that it rejects.
@@ -24,6 +24,7 @@ _OPENING = re.compile(rb"(?P<id>\d+)\r?\n")
 _OPENING_AFTER_PERL = re.compile(_OPENING.pattern + _AFTER_A_COMMAND)
 _ENDING = re.compile(rb"(?P<status>\d)\r?\n\{ready(?P<id>\d+)\}\r?\n\Z")
 _PERL = b"-q\n-if5\neval pack"
+_NO_DRAFT = re.compile(rf"Error: File not found - .*[/\\]\.{PREFIX}")
 
 EXACT_JSON = (b"-userParam", b"ExactJSON")
 # ExifTool's JSON prints "TRUE" as `true`, and "12\n" as `12`. No option of older versions stops
@@ -78,6 +79,11 @@ def enter_current_directory() -> bytes:
     return _run_perl(f"chdir {_perl_string(os.getcwd())} or chdir '/'")
 
 
+def log_the_write() -> bytes:
+    """`-v2`, but only once the values are set: before that, it adds warnings that mean nothing."""
+    return _condition("$mt->Options(Verbose => 2)", 1)
+
+
 def messages(reply: Reply) -> list[str]:
     """The lines of stderr, without the indented counts of files."""
     return [line for line in reply.stderr.splitlines() if line and not line.startswith(" ")]
@@ -89,10 +95,9 @@ def warnings_in(reply: Reply, name: str) -> list[str]:
 
 def failure(reply: Reply, name: str, subject: str) -> ExifToolError:
     """The error for a failed command on the file that ExifTool knows as `name`."""
-    lines = messages(reply)
-    errors = [line for line in lines if line.startswith("Error")] or lines
     # A write that fails is followed by a read of its draft, which can only fail too.
-    errors = [line for line in errors if line.endswith(_ending(name))] or errors
+    lines = [line for line in messages(reply) if not _NO_DRAFT.match(line)]
+    errors = [line for line in lines if line.startswith("Error")] or lines
     reason = "; ".join(_bare(line, name) for line in errors)
     if not reason:
         reason = "the -if condition failed" if reply.groups["status"] == "2" else "ExifTool failed"
@@ -100,17 +105,18 @@ def failure(reply: Reply, name: str, subject: str) -> ExifToolError:
 
 
 def _bare(line: str, name: str) -> str:
-    return line.removeprefix("Warning: ").removeprefix("Error: ").removesuffix(_ending(name))
-
-
-def _ending(name: str) -> str:
-    return " - " + os.fsencode(name).decode(errors="replace")
+    ending = " - " + os.fsencode(name).decode(errors="replace")
+    return line.removeprefix("Warning: ").removeprefix("Error: ").removesuffix(ending)
 
 
 def _run_perl(code: str) -> bytes:
-    """A command of its own. A condition is Perl; in hex, none of it is taken for a tag's name."""
-    condition = b"%b('H*', '%b'); 0" % (_PERL, code.encode().hex().encode())
-    return b"\n".join([condition, os.fsencode(os.devnull), THEN])
+    """A command of its own."""
+    return b"\n".join([b"-q", _condition(code, 0), os.fsencode(os.devnull), THEN])
+
+
+def _condition(code: str, value: int) -> bytes:
+    """A condition is Perl. In hex, none of it is taken for a tag's name."""
+    return b"-if5\neval pack('H*', '%b'); %d" % (code.encode().hex().encode(), value)
 
 
 def _perl_string(path: str) -> str:

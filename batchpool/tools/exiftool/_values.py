@@ -8,6 +8,7 @@ import decimal
 import fractions
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ from batchpool.tools.exiftool._arguments import Arguments
 
 # Not a union of the types that a value may have: checkers infer `object` for a mixed dict.
 Tags: TypeAlias = Mapping[str, object]
+Kind: TypeAlias = tuple[str, bool]  # A tag, and whether it is given several items.
 
 MISSING = "batchpool-missing"
 
@@ -66,6 +68,19 @@ class Assignment:
         text = b"".join(self.items).decode(errors="ignore")
         return len(text.encode("cp1252", "ignore")) < len(text)
 
+    @property
+    def kind(self) -> Kind | None:
+        """`None` if only reading can show that these very items were stored."""
+        for item in self.items:
+            if not _is_plain_text(item) or self._may_lose_sign(item):
+                return None
+        return self.tag, len(self.items) > 1
+
+    def is_placed_by(self, log: bytes) -> bool:
+        """Whether the log of a write shows every item going into one group."""
+        groups = re.findall(rb"(?mi)^    \+ ([-\w]+):%b = " % re.escape(self.name.encode()), log)
+        return max(Counter(groups).values(), default=0) >= len(self.items)
+
     def shortfall(self, record: Mapping[str, object], names: set[str]) -> str | None:
         """How the tags read back fall short. Numbers and dates may rightly change their form."""
         found = [
@@ -81,14 +96,17 @@ class Assignment:
             return "does not hold a list"
         stored = {item.encode() for items in found for item in items}
         for item in self.items:
-            if _NOT_PLAIN_TEXT.search(item.decode(errors="surrogateescape")):
+            if not _is_plain_text(item):
                 if stored.isdisjoint([item, b"base64:" + base64.b64encode(item)]):
                     return "cannot hold control characters, or bytes that are not UTF-8"
-            elif _NEGATIVE.fullmatch(item) and self.name.startswith("gps"):
+            elif self._may_lose_sign(item):
                 unsigned = not any(value.startswith(b"-") for value in stored)
                 if unsigned and not self.name.endswith("ref") and self.name + "ref" not in names:
                     return f"has no sign: write {self.tag}Ref as well"
         return None
+
+    def _may_lose_sign(self, item: bytes) -> bool:
+        return self.name.startswith("gps") and bool(_NEGATIVE.fullmatch(item))
 
     def _encode(self, item: object) -> bytes:
         if isinstance(item, bytes):
@@ -104,6 +122,10 @@ class Assignment:
                 f"or None, not {type(item).__name__}"
             )
         return str(item).encode(errors="surrogateescape")
+
+
+def _is_plain_text(item: bytes) -> bool:
+    return not _NOT_PLAIN_TEXT.search(item.decode(errors="surrogateescape"))
 
 
 def _escape(match: re.Match[bytes]) -> bytes:

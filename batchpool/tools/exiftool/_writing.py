@@ -2,6 +2,9 @@
 
 Left to itself, ExifTool skips a tag that it cannot write, writes the rest, and reports success. So
 it writes to a draft and reads that back, and the draft replaces the file only if nothing is amiss.
+
+Reading back takes as long as writing. Once it has agreed with ExifTool's log of a tag, the log is
+enough for later plain values of that tag.
 """
 
 from __future__ import annotations
@@ -25,11 +28,12 @@ from batchpool.tools.exiftool._protocol import (
     THEN,
     ExifToolError,
     failure,
+    log_the_write,
     messages,
     warnings_in,
 )
 from batchpool.tools.exiftool._reading import Input, parse_json
-from batchpool.tools.exiftool._values import MISSING, Assignment, Tags
+from batchpool.tools.exiftool._values import MISSING, Assignment, Kind, Tags
 
 _MOST_ATTEMPTS = 100
 _FILE_DATES = ("filemodifydate", "filecreatedate")
@@ -77,10 +81,15 @@ class WriteOptions(TypedDict, total=False):
 
 
 class Method:
-    """What the writes of one call share. Making it takes the `WriteOptions` out of `options`."""
+    """What the writes of one call share. Making it takes the `WriteOptions` out of `options`.
 
-    def __init__(self, arguments: Arguments, options: dict[str, Any]) -> None:
+    Attributes:
+        familiar: The client's kinds of assignment whose log a read has confirmed.
+    """
+
+    def __init__(self, arguments: Arguments, familiar: set[Kind], options: dict[str, Any]) -> None:
         self.arguments = arguments
+        self.familiar = familiar
         self.strip = bool(options.pop("strip", False))
         self.backup = bool(options.pop("backup", True))
         self.numeric = bool(options.pop("numeric", True))
@@ -116,21 +125,29 @@ class Edit:
         original = name_on_a_line(draft.original, resources)
         directory, name = os.path.split(draft.name)
         output = os.fsencode(os.path.join(_unexpanded(directory, resources), name))
-        lines = [*common, b"-a", b"-ec", *changes, b"-o", output, os.fsencode(original)]
-        if self._owed:
-            owed = (assignment.tag.removesuffix("-x-default") for assignment in self._owed)
-            lines += [
-                THEN,
-                *common,
-                *_READ_BACK.split(),
-                *self._method.arguments.selection(owed),
-                output,
-            ]
-        command = b"\n".join(lines)
+        is_logged = b"-tagsFromFile" not in changes  # The log of a copy is long and slow.
+        lines = [*common, b"-a", b"-ec", *[log_the_write()] * is_logged, *changes, b"-o", output]
+        command = b"\n".join([*lines, os.fsencode(original)])
+        owed = self._method.arguments.selection(
+            assignment.tag.removesuffix("-x-default") for assignment in self._owed
+        )
+        read_back = b"\n".join([*common, *_READ_BACK.split(), *owed, output])
+        familiar = self._method.familiar
+        is_read_back = any(not is_logged or each.kind not in familiar for each in self._owed)
+        if is_read_back:
+            command = b"\n".join([command, THEN, read_back])
 
         def parse(reply: Reply) -> WriteResult:
             for _ in range(_MOST_ATTEMPTS):
-                warnings = self._judge(reply, original)
+                log, passed, tags = _parts(reply, is_read_back)
+                warnings = self._judge(reply, passed, original)
+                logged = [each for each in self._owed if each.is_placed_by(log)]
+                if is_read_back:
+                    self._judge_read_back(tags, reply, original)
+                    familiar.update(each.kind for each in logged if each.kind)
+                elif len(logged) < len(self._owed):
+                    second = rerun(read_back)
+                    self._judge_read_back(second.stdout_bytes, second, original)
                 changed = draft.differs() or not self._names.isdisjoint(_FILE_DATES)
                 if not changed or draft.commit(self._method.backup):
                     return WriteResult(os.fspath(self._path), changed, warnings)
@@ -158,9 +175,8 @@ class Edit:
             lines += [b"-tagsFromFile", os.fsencode(source), *method.copied, *not_copied]
         return lines + [line for assignment in self._assignments for line in assignment.lines]
 
-    def _judge(self, reply: Reply, original: str) -> list[str]:
-        """Raise unless the draft is all that was asked for. Returns the warnings."""
-        between = BETWEEN_REPLIES.search(reply.stdout_bytes)
+    def _judge(self, reply: Reply, passed: bool, original: str) -> list[str]:
+        """Raise if ExifTool complained of the write. Returns the warnings."""
         warnings = [line for line in warnings_in(reply, original) if _NOTHING_TO_COPY not in line]
         # A warning about a file ends with its name. Any other is about a tag or a value.
         rejections = [
@@ -168,20 +184,32 @@ class Edit:
             for line in messages(reply)
             if line.startswith("Warning: ") and not _NAMES_A_FILE.search(line)
         ] or [line for line in warnings if _VALUE_CHANGED.search(line)]
-        if not rejections and (between["status"] != b"0" if between else not reply.passed):
-            raise failure(reply, original, self._subject)
-        if not rejections and between:
-            records = parse_json(reply.stdout_bytes[between.end() :], reply)
-            if not records:
-                raise failure(reply, original, self._subject)
-            for assignment in self._owed:
-                if shortfall := assignment.shortfall(records[0], self._names):
-                    rejections.append(f"{assignment.tag} {shortfall}")
         if self._method.numeric and any(map(_NOT_A_NUMBER.match, rejections)):
             rejections.append("to give values as ExifTool prints them, use numeric=False")
-        if rejections:
-            raise TagRejectedError(f"{self._subject}: {'; '.join(rejections)}", reply)
+        self._reject_if_any(rejections, reply)
+        if not passed:
+            raise failure(reply, original, self._subject)
         return warnings
+
+    def _judge_read_back(self, output: bytes, reply: Reply, original: str) -> None:
+        records = parse_json(output, reply)
+        if not records:
+            raise failure(reply, original, self._subject)
+        shortfalls = [(each.tag, each.shortfall(records[0], self._names)) for each in self._owed]
+        self._reject_if_any([f"{tag} {lack}" for tag, lack in shortfalls if lack], reply)
+
+    def _reject_if_any(self, reasons: list[str], reply: Reply) -> None:
+        if reasons:
+            raise TagRejectedError(f"{self._subject}: {'; '.join(reasons)}", reply)
+
+
+def _parts(reply: Reply, is_read_back: bool) -> tuple[bytes, bool, bytes]:
+    """The write's log, whether it passed, and what was read back."""
+    output = reply.stdout_bytes
+    if not is_read_back:
+        return output, reply.passed, b""
+    *_, between = BETWEEN_REPLIES.finditer(output)  # The last, since JSON cannot imitate it.
+    return output[: between.start()], between["status"] == b"0", output[between.end() :]
 
 
 def _unexpanded(name: str, resources: ExitStack) -> str:
