@@ -127,7 +127,8 @@ class Dispatcher:
 
     def resize(self, max_workers: int) -> None:
         self._max_workers = max_workers
-        self._supervisor.min_workers = min(self._settings.min_workers, max_workers)
+        if not self._closing:
+            self._supervisor.min_workers = min(self._settings.min_workers, max_workers)
         for worker in self._roster.staying():
             if worker.slot >= max_workers:
                 self._supervisor.retire(worker, "resized")

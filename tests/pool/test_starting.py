@@ -119,6 +119,17 @@ def test_every_waiting_task_fails_and_the_pool_recovers(make_pool, flag, gate):
     assert pool.stats()["start_failures"] == 0
 
 
+def test_resizing_during_a_shutdown_keeps_no_worker_warm(make_pool, gate):
+    pool = make_pool(min_workers=1)
+    future = pool.submit(f"until({gate});ok()")
+    pool.shutdown(wait=False)
+    pool.resize(2)
+    gate.set()
+    assert future.result().passed
+    wait_until(lambda: not sum(pool.stats()["workers"].values()), timeout=5)
+    assert pool.stats()["worker_ends"] == {"shutdown": 1}
+
+
 def test_tasks_do_not_fail_while_another_worker_can_serve_them(make_pool, gate):
     program = Program(lambda slot: ["nonesuch"] if slot else WORKER, **TOKENS)
     pool = make_pool(program, max_workers=2)
