@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -17,11 +17,13 @@ class Mapper:
 
     Attributes:
         start: Given an item and the futures of those before it, returns the item's future.
+            One call may be made inside another, and then those of both count as before it.
     """
 
     start: Callable[[Any, Iterable[Future[Any]]], Future[Any]]
     width: int
     ordered: bool
+    _untaken: set[Future[Any]] = field(default_factory=set, init=False)
 
     def __call__(self, items: Iterable[T]) -> Generator[tuple[T, Any], None, None]:
         window: dict[Future[Any], T] = {}
@@ -29,7 +31,8 @@ class Mapper:
         try:
             try:
                 for item in items:
-                    window[self._future_of(item, window)] = item
+                    window[future := self._future_of(item)] = item
+                    self._untaken.add(future)
                     while window and (len(window) >= self.width or next(iter(window)).done()):
                         yield self._take(window)
             except Exception as error:  # It is raised in its place, after earlier results.
@@ -42,9 +45,9 @@ class Mapper:
         if input_error:
             raise input_error
 
-    def _future_of(self, item: T, window: dict[Future[Any], T]) -> Future[Any]:
+    def _future_of(self, item: T) -> Future[Any]:
         try:
-            return self.start(item, window)
+            return self.start(item, self._untaken)
         except Exception as error:
             refused: Future[Any] = Future()
             refused.set_exception(error)
@@ -56,4 +59,5 @@ class Mapper:
             outcome = future.result()
         except Exception as error:
             outcome = error
+        self._untaken.discard(future)
         return window.pop(future), outcome

@@ -214,6 +214,13 @@ def test_threads_share_a_client(has_exiftool, folder):
         assert [tags["EXIF:Make"] for tags in results] == makes
 
 
+def test_a_batch_that_is_read_again_waits_for_room_in_a_full_pool(has_exiftool, photo):
+    paths = ([photo] * 20 + ["missing.jpg"]) * 5
+    with ExifTool(max_workers=2, max_queued=0) as exiftool:
+        outcomes = list(exiftool.read_many(paths, ["Make"], return_exceptions=True))
+    assert [type(o) for o in outcomes if isinstance(o, Exception)] == [FileNotFoundError] * 5
+
+
 def test_read_many_is_lazy_and_keeps_to_the_pools_limits(has_exiftool, photo):
     def failing_input():
         yield from [photo] * 45
