@@ -42,22 +42,26 @@ class SpawnBackoff:
 
     Attributes:
         setbacks: How many such workers there have been in a row.
-        not_before: When the next may be spawned; 0 once a worker has started since the last.
+        not_before: When the next may be spawned; 0 once a worker has got further than the last.
     """
 
     def __init__(self) -> None:
         self.setbacks = 0
         self.not_before = 0.0
+        self._last_had_started = False
 
-    def setback(self, now: float) -> None:
+    def setback(self, now: float, had_started: bool = False) -> None:
+        self._last_had_started = had_started
         self.not_before = now + min(_FIRST_DELAY * 2 ** min(self.setbacks, 10), _LONGEST_DELAY)
         self.setbacks += 1
 
     def started(self) -> None:
-        self.not_before = 0.0
+        if not self._last_had_started:
+            self.not_before = 0.0
 
     def served(self) -> None:
         self.setbacks = 0
+        self.not_before = 0.0
 
     def allowance(self, wanted: int, starting: int, now: float) -> int:
         """How many of the `wanted` workers may be spawned now: after a setback, one at a time."""

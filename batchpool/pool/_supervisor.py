@@ -130,7 +130,7 @@ class Supervisor:
                 worker.end_reason = "start_failed" if broken else worker.end_reason
                 self._fail_start(worker, error)
             else:
-                self.backoff.setback(self.now)
+                self.backoff.setback(self.now, worker.serving)
         self._reassign(worker, departure)
 
         pid, reason = worker.child.pid, worker.end_reason or "died"
@@ -252,7 +252,7 @@ class Supervisor:
         self._ledger.log(logging.WARNING, "worker %d failed its health check: %s", pid, cause)
 
     def _fail_start(self, worker: Worker, error: WorkerStartError) -> None:
-        self.backoff.setback(self.now)
+        self.backoff.setback(self.now, worker.serving)
         self._ledger.emit(WorkerStartFailed(worker.slot, error))
         self._on_start(error)
 

@@ -130,6 +130,14 @@ def test_resizing_during_a_shutdown_keeps_no_worker_warm(make_pool, gate):
     assert pool.stats()["worker_ends"] == {"shutdown": 1}
 
 
+def test_warm_workers_that_die_just_after_starting_are_replaced_slowly(make_pool):
+    program = scripted(version_command="ok();sleep(.01);die()", trust_tokens=True)
+    pool = make_pool(program, max_workers=3, min_workers=3)
+    pool.start()
+    time.sleep(1.5)
+    assert sum(pool.stats()["worker_ends"].values()) < 20
+
+
 def test_tasks_do_not_fail_while_another_worker_can_serve_them(make_pool, gate):
     program = Program(lambda slot: ["nonesuch"] if slot else WORKER, **TOKENS)
     pool = make_pool(program, max_workers=2)
