@@ -197,6 +197,7 @@ class Supervisor:
         self.next_deadline = min((worker.deadline for worker in workers), default=math.inf)
 
     def _end(self, worker: Worker, reason: EndReason) -> None:
+        worker.note_survival(self.now)
         worker.end(reason)
         self._roster.refile(worker)
 

@@ -30,6 +30,8 @@ class State(enum.Enum):
 STARTING, IDLE, BUSY, CHECKING, ENDING = State
 
 _ASKED_FOR = ("shutdown", "resized", "recycled", "idle", "max_age", "start_failed")
+# A worker that has stood ready for this long did start, even if no task came its way.
+_SOUND_AFTER = 1.0
 
 
 class Worker:
@@ -66,6 +68,8 @@ class Worker:
         self._check_due = now + self._check_interval
         self._max_idle = limit(settings.max_idle)
         self._held_until = math.inf
+        self._sound_at = math.inf
+        self._sound = False
         self.slot = slot
         self.child = child
         self.wear = Wear(settings, now)
@@ -81,8 +85,12 @@ class Worker:
 
     @property
     def was_no_use(self) -> bool:
-        """Of a worker that is ending: it took no task, and we did not choose to end it."""
-        return not self.wear.tasks and self.end_reason not in _ASKED_FOR
+        """Of a worker that is ending: it took no task, and went early and not by our choice."""
+        return not (self.wear.tasks or self._sound or self.end_reason in _ASKED_FOR)
+
+    def note_survival(self, now: float) -> None:
+        if now >= self._sound_at and self.state is not ENDING:
+            self._sound = True
 
     def hesitates(self) -> bool:
         """Whether its reader has seen something, since the last review, that bars a new task."""
@@ -144,6 +152,8 @@ class Worker:
         if state is ENDING or (self.in_flight and state is not BUSY):
             return
         wear = self.wear
+        if not wear.tasks:
+            self.note_survival(now)
         if self.end_reason is None and (wear.tasks or state is IDLE):
             self.end_reason = wear.spent(now)
         if self.in_flight:
@@ -174,6 +184,8 @@ class Worker:
         else:
             self.room = int(min(self._depth, wear.max_tasks - wear.tasks))
             self.deadline = min(self._idle_since + self._max_idle, wear.expires_at, self._check_due)
+            if not wear.tasks:
+                self._sound_at = min(self._sound_at, now + _SOUND_AFTER)
 
     def idle_too_long(self, now: float) -> bool:
         return now >= self._idle_since + self._max_idle
@@ -185,6 +197,7 @@ class Worker:
         """It reports when it no longer holds a line, but a line that never ends must not win."""
         self._held_until = min(self._held_until, now + limit(self._settings.spawn_timeout))
         self.deadline = self._held_until
+        self._sound_at = math.inf
         if now >= self.deadline:
             self.end("out_of_step")
 

@@ -138,6 +138,25 @@ def test_warm_workers_that_die_just_after_starting_are_replaced_slowly(make_pool
     assert sum(pool.stats()["worker_ends"].values()) < 20
 
 
+def test_a_warm_worker_that_retires_unused_is_no_failure_to_start(make_pool, gate):
+    program = scripted(
+        "signal.signal(signal.SIGUSR1, lambda *_: out('BYE\\n'))",
+        f"at_eof=lambda:until({gate})",
+        is_retirement_request=lambda line, _: line == "BYE",
+    )
+    pool = make_pool(program, max_workers=2, end_grace=30)
+    pool.start()
+    time.sleep(1.1)
+    os.kill(pool.pids()[0], signal.SIGUSR1)
+    wait_until(lambda: pool.stats()["workers"]["ending"])
+    try:
+        assert pool.run("ok()", queue_timeout=5).passed
+    finally:
+        gate.set()
+    assert pool.await_end().reason == "retired"
+    assert pool.stats()["start_failures"] == 0
+
+
 def test_tasks_do_not_fail_while_another_worker_can_serve_them(make_pool, gate):
     program = Program(lambda slot: ["nonesuch"] if slot else WORKER, **TOKENS)
     pool = make_pool(program, max_workers=2)
