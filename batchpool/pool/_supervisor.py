@@ -159,6 +159,8 @@ class Supervisor:
             self.next_deadline = worker.deadline
 
     def retire(self, worker: Worker, reason: EndReason) -> None:
+        if worker.state is STARTING:  # Tasks would wait for it, though it will take none.
+            self._end(worker, reason)
         worker.retire(reason)
         self.review(worker)
 

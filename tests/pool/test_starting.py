@@ -157,6 +157,15 @@ def test_a_warm_worker_that_retires_unused_is_no_failure_to_start(make_pool, gat
     assert pool.stats()["start_failures"] == 0
 
 
+def test_recycling_does_not_wait_for_a_worker_to_finish_starting(make_pool, flag):
+    pool = make_pool(scripted(f"first({flag}) and hang()"), spawn_timeout=10)
+    future = pool.submit("ok()")
+    flag.wait()
+    pool.recycle()
+    assert future.result().passed
+    assert pool.await_end().reason == "recycled"
+
+
 def test_tasks_do_not_fail_while_another_worker_can_serve_them(make_pool, gate):
     program = Program(lambda slot: ["nonesuch"] if slot else WORKER, **TOKENS)
     pool = make_pool(program, max_workers=2)
