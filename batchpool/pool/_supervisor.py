@@ -297,12 +297,14 @@ class Supervisor:
 
         if worker.timed_out:
             retry_or_fail(*worker.timed_out)
+        # One that answered others says nothing about this task's chances with a new worker.
+        answered_none = worker.wear.tasks == len(worker.in_flight)
         for index, exchange in enumerate(worker.in_flight):
             task: Task | None = exchange.task
             if task is None or task.outcome is not None:
                 continue
             unread = exchange.offset >= departure.consumed
-            task.unread += unread and not index
+            task.unread += unread and answered_none and not index
             not_begun = unread or (departure.begun is not None and index >= departure.begun)
             if not not_begun or task.unread > _MAX_UNREAD:
                 retry_or_fail(task, _evidence.death(worker, departure, unread))

@@ -24,7 +24,7 @@ class Task:
         data: The command as bytes.
         outcome: `None` until it is settled.
         worker: The worker that it has been written to, if any.
-        unread: How many dying workers have left it unread.
+        unread: How many workers have died with it unread, and without answering any task.
     """
 
     __slots__ = (

@@ -174,6 +174,16 @@ def test_a_command_that_meets_a_closed_stdin_goes_to_another(make_pool):
     assert pool.run("os.close(0);ok();hang()").pid != pool.run("ok()").pid
 
 
+def test_a_command_outlasts_any_number_of_workers_that_exit_after_a_task(make_pool, tmp_path):
+    pool, gate = make_pool(exact(), max_workers=4), tmp_path / "gate"
+    last = f"until({str(gate)!r});ok();select.select([0], [], []);die(0)"
+    futures = [pool.submit(last) for _ in range(4)]
+    wait_until(lambda: pool.stats()["running"] == 4)
+    gate.touch()
+    assert all(future.result().passed for future in futures)
+    assert pool.run("ok()").passed
+
+
 def test_an_unread_command_is_requeued_only_a_few_times(make_pool, flag):
     program = exact(version_command=f"note({flag});ok();select.select([0], [], []);die()")
     with pytest.raises(WorkerDiedError, match="without reading"):
