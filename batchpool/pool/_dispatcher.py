@@ -249,7 +249,7 @@ class Dispatcher:
 
     def _spawn(self, now: float) -> None:
         settings, supervisor, post = self._settings, self._supervisor, self.inbox.post
-        slot = self._roster.free_slot()
+        slot = self._roster.free_slot(self._max_workers)
         limits = Limits(
             settings.end_grace,
             settings.stream_flush,

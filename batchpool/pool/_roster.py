@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Iterator
 
 from batchpool.pool._worker import ENDING, IDLE, STARTING, Worker
@@ -14,6 +14,7 @@ class Roster:
     Attributes:
         starting: With those that are going without having been of use. If a successor could start
             before their failure is known, tasks would wait for one after another, for ever.
+        failed_at: When each slot's last worker failed to start, if it did.
         idle: Those that can take a task at once. The last one in is used first, so that a pool
             with too many lets the others reach `max_idle`.
         open: Busy ones that can have more written ahead.
@@ -22,11 +23,14 @@ class Roster:
     def __init__(self) -> None:
         self.workers: dict[int, Worker] = {}
         self.starting: set[Worker] = set()
+        self.failed_at: dict[int, float] = {}
         self.idle: dict[Worker, None] = {}
         self.open: dict[Worker, None] = {}
 
-    def free_slot(self) -> int:
-        return next(slot for slot in itertools.count() if slot not in self.workers)
+    def free_slot(self, slots: int) -> int:
+        """The lowest, but those that failed to start come last: each may run its own program."""
+        free = (slot for slot in range(slots) if slot not in self.workers)
+        return min(free, key=lambda slot: self.failed_at.get(slot, -math.inf))
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.slot] = worker

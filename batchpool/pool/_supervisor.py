@@ -150,6 +150,7 @@ class Supervisor:
         self.refile(worker)
         if not was_serving and worker.serving and worker.version:
             self.backoff.started()
+            self._roster.failed_at.pop(worker.slot, None)
             self._ledger.emit(WorkerStarted(worker.version.pid, worker.slot, worker.version))
             self._on_start(None)
 
@@ -256,6 +257,7 @@ class Supervisor:
 
     def _fail_start(self, worker: Worker, error: WorkerStartError) -> None:
         self.backoff.setback(self.now, worker.serving)
+        self._roster.failed_at[worker.slot] = self.now
         self._ledger.emit(WorkerStartFailed(worker.slot, error))
         self._on_start(error)
 

@@ -72,6 +72,7 @@ class Child:
         self._slot = slot
         self._limits = limits
         self._guard = guard
+        self._unlisted = contextlib.ExitStack()  # Open until the guard has the pid.
         self._owner = os.getpid()
         self._wrap = program._dialect.wrap
         self._how_to_stop: Stop | None = None
@@ -138,7 +139,7 @@ class Child:
         departure = Departure()
         with contextlib.ExitStack() as descriptors:
             try:
-                with self._guard.on_duty():
+                with self._guard.on_duty(), self._unlisted:
                     departure = self._live(greeting, report, descriptors)
             except BaseException as error:  # Users' functions of the slot number run here.
                 departure = departure._replace(failure=error)
@@ -160,6 +161,7 @@ class Child:
         failure = stop_reading = None
         try:
             self._guard.watch(process.pid)
+            self._unlisted.close()
             self._start("waiter", lambda: self._await_exit(process))
             self._reader = StdoutReader(
                 self._program,
@@ -210,6 +212,7 @@ class Child:
                 pipe, their_stderr = pipe_from_child(ours, theirs)
                 own_bell = ours.enter_context(contextlib.closing(Bell()))
                 stderr = StderrReader(pipe, LineFilter(program, "stderr"), own_bell, bell)
+            self._unlisted.enter_context(self._guard.expecting(their_stdin))
             process = subprocess.Popen(
                 self.argv,
                 stdin=their_stdin,

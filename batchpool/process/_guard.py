@@ -17,10 +17,18 @@ from batchpool.process._threads import forks_excluded
 logger = logging.getLogger("batchpool")
 
 # Each line is the whole list of process groups, so the guard keeps no books. Only the host holds
-# the pipe, so EOF means that the host is gone, however it went.
-_SCRIPT = """
+# the pipe, so EOF means that the host is gone, however it went. A worker whose pid is not yet
+# known is listed as `p` and the inode of its stdin, by which Linux can find it.
+_SCRIPT = r"""
 trap '' HUP INT TERM
-while read -r line; do groups=$line; done
+while read -r line; do entries=$line; done
+for entry in $entries; do
+    case $entry in p*)
+        found="s|.* /proc/\([0-9]*\)/fd/0 -> pipe:.${entry#p}]\$|\1|p"
+        entry=$(ls -l /proc/[0-9]*/fd/0 | sed -n "$found")
+    esac
+    groups="$groups$entry${entry:+ }"
+done
 [ -n "$groups" ] || exit 0
 for group in $groups; do kill -s "$1" -- "-$group"; done
 sleep 0.5
@@ -33,17 +41,17 @@ class Guard:
 
     def __init__(self, stop_signal: int) -> None:
         self._signal = next((s.name[3:] for s in signal.Signals if s == stop_signal), "KILL")
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # Taken after `forks_excluded`, which a spawn holds.
         self._shell = _system.GUARD_SHELL
         self._process: subprocess.Popen[bytes] | None = None
         self._pipe: Descriptor | None = None
-        self._groups: set[int] = set()
+        self._entries: set[str] = set()
         self._users = 0
 
     @contextlib.contextmanager
     def on_duty(self) -> Iterator[None]:
         """Keep the guard running. Enter before a spawn, so that it is ready for the new pid."""
-        with self._lock:
+        with forks_excluded(), self._lock:
             if not self._users:
                 self._start()
             self._users += 1
@@ -55,19 +63,35 @@ class Guard:
                 if not self._users:
                     self._stop()
 
+    @contextlib.contextmanager
+    def expecting(self, stdin: int) -> Iterator[None]:
+        """Cover the process that is about to read this pipe, until `watch` has its pid."""
+        entry = f"p{os.fstat(stdin).st_ino}"
+        try:
+            self._add(entry)
+            yield
+        finally:
+            self._remove(entry)
+
     def watch(self, pid: int) -> None:
-        with self._lock:
-            self._groups.add(pid)
-            self._tell()
+        self._add(str(pid))
 
     def forget(self, pid: int) -> None:
         """Call before reaping: after that, the pid may be someone else's."""
-        with self._lock, contextlib.suppress(OSError):
-            self._groups.discard(pid)
+        self._remove(str(pid))
+
+    def _add(self, entry: str) -> None:
+        with forks_excluded(), self._lock:
+            self._entries.add(entry)
+            self._tell()
+
+    def _remove(self, entry: str) -> None:
+        with forks_excluded(), self._lock, contextlib.suppress(OSError):
+            self._entries.discard(entry)
             self._tell()
 
     def _tell(self) -> None:
-        line = " ".join(map(str, self._groups)).encode() + b"\n"
+        line = " ".join(self._entries).encode() + b"\n"
         if self._pipe:
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._pipe.number, line)
@@ -81,7 +105,7 @@ class Guard:
     def _start(self) -> None:
         if self._shell is None:
             return
-        with forks_excluded(), contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             pipe, stdin = pipe_to_child(ours, theirs)
             with contextlib.suppress(FileNotFoundError):
                 self._process = subprocess.Popen(

@@ -5,17 +5,19 @@ from __future__ import annotations
 import concurrent.futures
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import ExitStack, closing
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from contextlib import ExitStack, closing, suppress
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 from batchpool import (
     BatchPool,
+    PoolClosedError,
     PoolFullError,
     PoolOptions,
     Program,
     Reply,
     TaskAbortedError,
     TaskFuture,
+    TaskOptions,
     TaskTimeoutError,
 )
 from batchpool.tools._client import Client
@@ -37,6 +39,7 @@ class FileClient(Client):
 
     def __init__(self, program: Program, options: PoolOptions) -> None:
         super().__init__(BatchPool(program, **options))
+        self._options = options
         self._queue_timeout = options.get("queue_timeout")
 
     def _run(self, planner: Planner[T], options: Mapping[str, Any]) -> T:
@@ -86,7 +89,7 @@ class FileClient(Client):
         return results()
 
     def _mapper(self, options: Mapping[str, Any]) -> Mapper:
-        renamed, ordered = per_task(options), bool(options.get("ordered", True))
+        renamed, ordered = _per_task(options), bool(options.get("ordered", True))
         may_queue = renamed.get("queue_timeout", self._queue_timeout) is None
         width = self.pool.stats()["max_workers"] * (_WINDOW_PER_WORKER if may_queue else 1)
         return Mapper(
@@ -129,6 +132,16 @@ class FileClient(Client):
         task.add_done_callback(release)
         return task
 
+    def _follow_up(self, options: Mapping[str, Any], command: bytes) -> Reply:
+        """Run a further command of a task that was accepted, even if the pool now takes no more."""
+        once: TaskOptions = {"check": False, "retries": 0, "queue_timeout": None}
+        once = {**cast(TaskOptions, _per_task(options)), **once}
+        with suppress(PoolClosedError, PoolFullError):
+            return self.pool.run(command, **once)
+        alone: PoolOptions = {**self._options, "min_workers": 0}
+        with BatchPool(self.pool.program, **alone) as spare:
+            return spare.run(command, **once)
+
     def _outlast_worker(self, error: BaseException | None) -> None:
         """A worker that is still being stopped could make a file after we have tidied up."""
         if isinstance(error, (TaskTimeoutError, TaskAbortedError)):
@@ -141,7 +154,7 @@ def _unchecked(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, "check": False}
 
 
-def per_task(options: Mapping[str, Any]) -> dict[str, Any]:
+def _per_task(options: Mapping[str, Any]) -> dict[str, Any]:
     """Turn `MapOptions` into the `TaskOptions` of each task."""
     renamed = {"task_timeout": "timeout"}
     return {renamed.get(name, name): v for name, v in options.items() if name != "ordered"}

@@ -139,7 +139,9 @@ def test_what_cannot_run_says_why(args, message, tmp_path, monkeypatch, capsys):
 
 
 def test_it_answers_while_input_is_still_open_and_ends_on_ctrl_c(tmp_path):
-    with Host([*BATCHPOOL, "run", "--tool", "bash"], cwd=tmp_path, **PIPES) as host:
+    # A job in the background, as this test may be, starts with Ctrl-C ignored.
+    argv = ["env", "--default-signal=INT", *BATCHPOOL, "run", "--tool", "bash"]
+    with Host(argv, cwd=tmp_path, **PIPES) as host:
         process = host.process
         print("echo first", file=process.stdin, flush=True)
         assert json.loads(process.stdout.readline())["stdout"] == "first\n"

@@ -3,7 +3,6 @@
 import gc
 import os
 import signal
-import sys
 
 import psutil
 import pytest
@@ -11,7 +10,7 @@ import pytest
 from batchpool import BatchPool
 from tests.support.hosts import output_of, script
 from tests.support.programs import is_running, scripted
-from tests.support.requirements import require_program
+from tests.support.requirements import needs_threads_at_exit, require_program
 from tests.support.waiting import wait_until
 
 STUBBORN = "scripted('ignore(signal.SIGHUP, signal.SIGINT)', 'at_eof=hang')"
@@ -34,9 +33,7 @@ def test_queued_work_is_finished_at_exit():
     assert output_of(source) == "." * 20
 
 
-@pytest.mark.skipif(
-    (3, 12) <= sys.version_info < (3, 12, 3), reason="these versions start no thread at exit"
-)
+@needs_threads_at_exit
 def test_workers_are_started_at_exit_for_work_that_needs_them(flag):
     output_of(f"""
         pool = BatchPool(scripted(), max_tasks_per_worker=1)
@@ -116,6 +113,17 @@ def test_a_killed_host_leaves_no_worker_or_grandchild(flag, ending):
         host.assert_nothing_is_left()
     assert len(guards) == 2
     wait_until(lambda: not any(map(is_running, guards)))
+
+
+def test_a_host_killed_before_it_knows_a_workers_pid_leaves_no_worker():
+    source = """
+        from batchpool.process._guard import Guard
+        Guard.watch = lambda guard, pid: os.kill(os.getpid(), signal.SIGKILL)
+        BatchPool(Program(["sleep", "100"], version_command="", pass_pattern="PASS")).start()
+    """
+    with script(source) as host:
+        host.assert_nothing_is_left()
+        assert host.process.returncode == -signal.SIGKILL
 
 
 def test_a_guard_that_was_killed_is_replaced_with_the_next_worker(flag):

@@ -107,6 +107,8 @@ def test_forks_while_other_threads_use_the_pool():
             child.join()
             print(child.exitcode, end="")
         done.set()
+        for thread in threads:
+            thread.join()
     """
     assert output_of(source) == "0" * 10
 

@@ -60,6 +60,13 @@ def test_a_banner_and_a_warning_at_start_up_are_harmless(make_pool):
     assert pool.await_event(WorkerStarted).version.stderr == "locale?\n"
 
 
+def test_a_broken_slot_does_not_hide_the_others(make_pool):
+    program = Program(lambda slot: [*WORKER, "pass" if slot else "die()"], **TOKENS)
+    pool = make_pool(program, max_workers=3)
+    assert isinstance(pool.submit("ok()").exception(), WorkerStartError)
+    assert pool.run("ok()").passed
+
+
 @pytest.mark.parametrize("going", ["os.close(1);sleep(.15);die()", "out('BYE\\n');at_eof=hang"])
 def test_a_failure_is_not_hidden_by_a_successor_in_another_slot(make_pool, going):
     program = scripted(f"sleep(.1);{going}", is_retirement_request=lambda line, _: line == "BYE")

@@ -3,8 +3,13 @@
 import importlib.util
 import os
 import shutil
+import sys
 
 import pytest
+
+needs_threads_at_exit = pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3), reason="these versions start no thread at exit"
+)
 
 
 def require_program(program, package):

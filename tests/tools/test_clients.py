@@ -45,6 +45,7 @@ def test_a_fork_in_mid_write_harms_neither_side(stalling_config, photo):
             sys.exit()
         assert os.wait()[1] == 0 and len(os.listdir()) == 2 and stalled.abort()
         exiftool.submit_write("photo.jpg", {{"Model": "parent"}})
+        exiftool.close()
     """
     output_of(source)
     with ExifTool() as exiftool:

@@ -11,7 +11,9 @@ import pytest
 
 from batchpool import QueueTimeoutError, TaskAbortedError, TaskDone, TaskTimeoutError
 from batchpool.tools.exiftool import ExifTool, ExifToolError, TagRejectedError
+from tests.support.hosts import output_of
 from tests.support.photos import awkward_texts, gif, jpeg
+from tests.support.requirements import needs_threads_at_exit
 from tests.support.waiting import wait_until
 
 
@@ -218,6 +220,34 @@ def test_a_stopped_write_leaves_nothing_behind(stalling_config, photo, manner):
         assert exiftool.write(photo, {"Artist": "Ann"}, backup=False).changed
         assert isinstance(stalled.exception(), TaskAbortedError)
     assert os.listdir() == [photo.name]
+
+
+@pytest.mark.parametrize(
+    "ending", ["exiftool.close()", pytest.param("pass", marks=needs_threads_at_exit)]
+)
+def test_a_write_that_must_be_done_again_outlives_the_pool(has_exiftool, photo, ending):
+    source = f"""
+        from batchpool.tools.exiftool import ExifTool
+        exiftool = ExifTool(max_workers=1)
+        exiftool.submit_write("photo.jpg", {{"Artist": "the writer"}})
+        os.utime("photo.jpg", (1, 1))
+        {ending}
+    """
+    assert output_of(source) == ""
+    assert b"the writer" in photo.read_bytes()
+
+
+def test_a_retry_is_not_blocked_by_the_first_trys_draft(has_exiftool, photo, tmp_path):
+    (config := tmp_path / "config").write_text(r"""
+        %Image::ExifTool::UserDefined = ('Image::ExifTool::Exif::Main' => {0xd000 => {
+            Name => 'Once', Writable => 'string', WriteGroup => 'IFD0',
+            RawConvInv => 'kill 9, $$ if mkdir "$val"; $val',
+        }});
+    """)
+    with ExifTool(config=config, max_workers=1) as exiftool:
+        assert exiftool.write(photo, {"Once": str(tmp_path / "died")}, retries=1).changed
+        assert exiftool.pool.stats()["worker_ends"] == {"died": 1}
+        assert exiftool.pool.stats()["run_time"]["count"] == 2
 
 
 def test_a_leftover_of_exiftools_own_blocks_nothing(exiftool, photo):

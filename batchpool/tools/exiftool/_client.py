@@ -11,11 +11,11 @@ from typing_extensions import Unpack
 
 from batchpool import MapOptions, PoolOptions, Reply, TaskFuture, TaskOptions
 from batchpool.tools._client import Argument, each, pair
-from batchpool.tools._file_client import FileClient, Plan, Planner, per_task
+from batchpool.tools._file_client import FileClient, Plan, Planner
 from batchpool.tools._files import Path, Source
 from batchpool.tools.exiftool._arguments import Arguments, may_name_relative_paths
 from batchpool.tools.exiftool._batches import read_in_batches
-from batchpool.tools.exiftool._protocol import enter_current_directory, exiftool_program
+from batchpool.tools.exiftool._protocol import PLAIN_JSON, enter_current_directory, exiftool_program
 from batchpool.tools.exiftool._reading import Metadata, Query, ReadOptions, plan_extract
 from batchpool.tools.exiftool._values import Kind, Tags
 from batchpool.tools.exiftool._writing import Edit, Method, WriteOptions, WriteResult
@@ -195,14 +195,14 @@ class ExifTool(FileClient):
         if not args:
             raise ValueError("execute needs at least one argument")
         lines = self._arguments.common + self._arguments.lines(args)
-        if may_name_relative_paths(lines):  # Changing directory takes ExifTool a millisecond.
-            lines.insert(0, enter_current_directory())
-        return b"\n".join(lines)
+        # Changing directory takes ExifTool a millisecond.
+        opening = [enter_current_directory()] if may_name_relative_paths(lines) else []
+        return b"\n".join([*opening, *PLAIN_JSON, *lines])
 
     def _editor(
         self, method: Method, edit: tuple[Path, Tags], options: dict[str, Any]
     ) -> Planner[WriteResult]:
-        rerun = partial(self.pool.run, **{**per_task(options), "check": False})
+        rerun = partial(self._follow_up, options)
         queue_timeout = options.get("queue_timeout", self._queue_timeout)
 
         def plan(resources: ExitStack) -> Plan[WriteResult]:

@@ -26,6 +26,7 @@ _ENDING = re.compile(rb"(?P<status>\d)\r?\n\{ready(?P<id>\d+)\}\r?\n\Z")
 _PERL = b"-q\n-if5\neval pack"
 _NO_DRAFT = re.compile(rf"Error: File not found - .*[/\\]\.{PREFIX}")
 
+PLAIN_JSON = (b"-userParam", b"ExactJSON=")  # Some versions keep a parameter for later commands.
 EXACT_JSON = (b"-userParam", b"ExactJSON")
 # ExifTool's JSON prints "TRUE" as `true`, and "12\n" as `12`. No option of older versions stops
 # that, so commands with the parameter above have such values quoted. The first two

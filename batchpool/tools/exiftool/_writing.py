@@ -20,7 +20,7 @@ from typing_extensions import TypedDict
 from batchpool import Reply
 from batchpool.tools._client import refuse_unknown
 from batchpool.tools._file_client import Plan
-from batchpool.tools._files import Path, Source, alias, plain_suffix
+from batchpool.tools._files import Path, Source, alias, discard, plain_suffix
 from batchpool.tools.exiftool._arguments import Arguments, name_on_a_line
 from batchpool.tools.exiftool._draft import Draft
 from batchpool.tools.exiftool._protocol import (
@@ -40,6 +40,9 @@ _FILE_DATES = ("filemodifydate", "filecreatedate")
 _READ_BACK = b"-q -q -j -b -n -G1:4 -api NoPDFList= -f -api MissingTagValue=%b" % MISSING.encode()
 _NOTHING_TO_COPY = "No writable tags set from"
 _NAMES_A_FILE = re.compile(rf"(?: -|{_NOTHING_TO_COPY}) (?:/|\w:)")
+_DRAFT_EXISTS = re.compile(r"(?m)^Error: '.*' already exists")
+# Some versions only warn that there was no reading the file to copy from.
+_UNREADABLE = re.compile("Unknown file type|File is empty|File format error")
 _NOT_A_NUMBER = re.compile("Not an integer|Not a floating point")
 _VALUE_CHANGED = re.compile(r"\(truncated\)|could not be encoded|Malformed UTF-8")
 
@@ -138,6 +141,9 @@ class Edit:
             command = b"\n".join([command, THEN, read_back])
 
         def parse(reply: Reply) -> WriteResult:
+            if _DRAFT_EXISTS.search(reply.stderr):  # A retry has met what the first try left.
+                discard(draft.name)
+                reply = rerun(command)
             for _ in range(_MOST_ATTEMPTS):
                 log, passed, tags = _parts(reply, is_read_back)
                 warnings = self._judge(reply, passed, original)
@@ -187,7 +193,7 @@ class Edit:
         if self._method.numeric and any(map(_NOT_A_NUMBER.match, rejections)):
             rejections.append("to give values as ExifTool prints them, use numeric=False")
         self._reject_if_any(rejections, reply)
-        if not passed:
+        if not passed or any(map(_UNREADABLE.match, warnings)):
             raise failure(reply, original, self._subject)
         return warnings
 
