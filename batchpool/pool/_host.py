@@ -10,6 +10,8 @@ import weakref
 
 from batchpool.pool._engine import Engine
 from batchpool.process._descriptors import close_inherited
+from batchpool.process._system import prepare_for_forks_from_c
+from batchpool.process._threads import forks_excluded
 
 # A running engine is held by its threads, so it stays here after its pool is collected.
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
@@ -19,6 +21,8 @@ _inherited: list[Engine] = []
 
 def register(engine: Engine) -> None:
     """Call before an engine launches. It also catches up with a fork that ran no hooks."""
+    with forks_excluded():
+        prepare_for_forks_from_c()
     _disown_inherited()
     _engines.add(engine)
 

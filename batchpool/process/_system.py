@@ -7,6 +7,7 @@ modules at the time of the call, because gevent may patch them after batchpool i
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import queue
 import select
@@ -32,6 +33,24 @@ def usable_cpus() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@functools.cache
+def prepare_for_forks_from_c() -> None:
+    """Have every forked child forget the threads that were waiting in its parent.
+
+    From 3.13, CPython lists waiting threads through nodes on their stacks, which a child reuses.
+    `os.fork` empties the list. After a fork from C, as uWSGI's, the child's next wait can crash it,
+    long before any code of ours runs there. So the C library is asked to make that same call.
+    """
+    if sys.platform != "win32" and sys.version_info >= (3, 13):
+        with contextlib.suppress(ImportError, AttributeError):  # Another interpreter has no list.
+            import ctypes
+
+            libc = ctypes.CDLL(None)
+            # glibc links `pthread_atfork` statically, as a call of this with one more argument.
+            at_fork = getattr(libc, "__register_atfork", None) or libc.pthread_atfork
+            at_fork(None, None, ctypes.pythonapi._PyParkingLot_AfterFork, None)
 
 
 if sys.platform != "win32":

@@ -89,6 +89,29 @@ def test_a_living_child_keeps_neither_eof_from_workers_nor_from_the_guard(
         host.assert_nothing_is_left()
 
 
+def test_a_fork_from_c_leaves_the_child_able_to_wait_and_wake():
+    source = """
+        import ctypes, queue
+        pool = BatchPool(scripted(), max_workers=4)
+        list(pool.map(["sleep(.05);ok()"] * 4))
+        if (child := ctypes.PyDLL(None).fork()) == 0:  # As uWSGI forks: Python never hears of it.
+            signal.alarm(20)
+            # Enough to meet every thread that was waiting in the parent, in CPython's table.
+            boxes = [queue.SimpleQueue() for _ in range(600)]
+            threads = [threading.Thread(target=box.get) for box in boxes]
+            for thread in threads:
+                thread.start()
+            for box, thread in zip(boxes, threads):
+                box.put(None)
+                thread.join()
+            print(pool.run("ok('child\\\\n')").stdout, end="")
+            pool.shutdown()
+            os._exit(0)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert output_of(source) == "child\n0\n"
+
+
 def test_forks_while_other_threads_use_the_pool():
     source = """
         import multiprocessing
