@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from batchpool.errors import BatchPoolError
 from batchpool.pool._callbacks import Lane
+from batchpool.pool._condition import LazyCondition
 from batchpool.pool._task import Task
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class TaskFuture(concurrent.futures.Future[T]):
 
     def __init__(self, engine: Engine) -> None:
         super().__init__()
+        self._condition = LazyCondition()  # type: ignore[assignment]
         self._engine = engine
         self._task: Task | None = None
         self._lane: Lane | None = None

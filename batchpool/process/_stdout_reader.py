@@ -81,6 +81,8 @@ class StdoutReader:
         self._events.register(self._stdout.number, _system.READABLE)
         self._events.register(self._bell.heard.number, _system.READABLE)
         self._writing_to: int | None = None
+        owned = [self._stdout, self._owned_stderr.pipe] if self._owned_stderr else [self._stdout]
+        self._pipes_hold_output = _system.output_check([pipe.number for pipe in owned])
 
         self._last_read = 0.0
         self._looks = 0
@@ -217,12 +219,8 @@ class StdoutReader:
 
     def _drained(self) -> bool:
         """Whether nothing is in the pipes, or in the stderr reader's hands."""
-        if _system.bytes_in_pipe(self._stdout.number):
-            return False
         stderr = self._owned_stderr
-        return not (
-            stderr and (_system.bytes_in_pipe(stderr.pipe.number) or stderr.busy or stderr.queue)
-        )
+        return not (self._pipes_hold_output() or (stderr and (stderr.busy or stderr.queue)))
 
     def _finish(self, ended_by: Ending) -> bool:
         """End the reply, unless a fragment of stderr must be judged first."""

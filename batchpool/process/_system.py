@@ -16,6 +16,7 @@ import struct
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -33,6 +34,23 @@ def usable_cpus() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def output_check(descriptors: list[int]) -> Callable[[], bool]:
+    """Make a function that says whether any of these pipes holds output."""
+    poller = new_poller()
+    for descriptor in descriptors:
+        poller.register(descriptor, READABLE)
+    # One poll clears them all, and each system call hands the GIL to another thread and back.
+    # But EOF shows in it too, and gevent's stand-in for it can miss output when it does not wait.
+    polls_exactly = type(poller).__module__ == "select"
+
+    def holds_output() -> bool:
+        if polls_exactly and not poller.poll(0):
+            return False
+        return any(map(bytes_in_pipe, descriptors))
+
+    return holds_output
 
 
 @functools.cache
