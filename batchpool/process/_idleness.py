@@ -17,6 +17,9 @@ class Look(enum.Enum):
     BLIND = "this system does not show it"
 
 
+IDLE, THREADED, BUSY, BLIND = Look  # Quicker to read than through the class.
+
+
 class IdleProbe:
     """Looks at one process through /proc."""
 
@@ -30,15 +33,15 @@ class IdleProbe:
 
     def look(self) -> Look:
         if self._call is None:
-            return Look.BLIND
+            return BLIND
         try:
             if not os.pread(self._call.number, 32, 0).startswith(self._reading_stdin):
-                return Look.BUSY
+                return BUSY
             # Counted second, because a blocked thread can start no other.
             alone = os.stat(self._threads).st_nlink == 3
         except OSError:  # It has gone, or changed its user.
-            return Look.BLIND
-        return Look.IDLE if alone else Look.THREADED
+            return BLIND
+        return IDLE if alone else THREADED
 
     def close(self) -> None:
         if self._call:

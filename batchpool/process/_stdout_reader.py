@@ -11,10 +11,10 @@ from typing import NamedTuple
 from batchpool.process import _system
 from batchpool.process._descriptors import Bell, Descriptor
 from batchpool.process._family import Family
-from batchpool.process._idleness import IdleProbe, Look
+from batchpool.process._idleness import BUSY, IDLE, IdleProbe
 from batchpool.process._stderr_reader import READ_SIZE, StderrReader, read_rest
 from batchpool.process._stdin import Stdin
-from batchpool.protocol._conversation import Conversation, Need, Notice
+from batchpool.protocol._conversation import NOTHING, OUTPUT, PROOF, STDERR, Conversation, Notice
 from batchpool.protocol._exchange import Ending, Exchange
 from batchpool.protocol._lines import LineFilter
 from batchpool.protocol._program import Program
@@ -178,9 +178,9 @@ class StdoutReader:
     def _settle(self) -> float | None:
         """End the reply if it is complete. Returns how long to wait before trying again."""
         need = self._conversation.need()
-        if need is Need.PROOF:
+        if need is PROOF:
             return self._settle_with_proof()
-        if need is Need.NOTHING or (need is Need.STDERR and self._drained()):
+        if need is NOTHING or (need is STDERR and self._drained()):
             self._finish("token")
         return self._flush_quiet_fragments()
 
@@ -189,19 +189,19 @@ class StdoutReader:
             self._write_backlog()
             return None  # It waits for the rest of this command, not for the next.
         look = self._probe.look()
-        if look is Look.BUSY and not self._looks:
+        if look is BUSY and not self._looks:
             _system.yield_processor()  # Waking us may have taken the processor from it.
             look = self._probe.look()
         self._looks += 1
 
         # Where the pipes are not drained, that output is about to wake us.
-        if look is Look.IDLE:
+        if look is IDLE:
             self._waits_visibly = True
             if self._drained():
                 self._finish("idle")
             return None
 
-        overdue = self._waits_visibly and look is Look.BUSY
+        overdue = self._waits_visibly and look is BUSY
         last_read = max(self._last_read, self._owned_stderr.last_read if self._owned_stderr else 0)
         quiet = time.monotonic() - last_read
         left = max(self._stream_flush, _PATIENCE if overdue else 0) - quiet
@@ -209,7 +209,7 @@ class StdoutReader:
             if self._drained() and self._finish("silence") and overdue:
                 self._conversation.notices.append(Notice("out_of_step", urgent=True))
             return None
-        if look is not Look.BUSY:
+        if look is not BUSY:
             return left
         pause = min(left, max(quiet / 2, _SHORTEST_PAUSE))
         if pause >= _POLL_RESOLUTION:
@@ -286,7 +286,7 @@ class StdoutReader:
                 self._take_stderr()
             self._take_stderr()
         conversation.receive_filtered("stdout", self._lines.flush())
-        if conversation.need() is not Need.OUTPUT:
+        if conversation.need() is not OUTPUT:
             conversation.finish("idle")
         conversation.notices.append(Notice("died", urgent=True))
         self._tell()

@@ -62,6 +62,10 @@ class Need(enum.Enum):
     PROOF = "a sign that the worker has finished"
 
 
+# Reading a member through its class is slow before Python 3.12, and these are read for every task.
+OUTPUT, NOTHING, STDERR, PROOF = Need
+
+
 class Conversation:
     """One worker's output, matched to the commands it was sent.
 
@@ -153,17 +157,17 @@ class Conversation:
 
     def need(self) -> Need:
         if len(self.pending) != 1 or self._lost_track:
-            return Need.OUTPUT
+            return OUTPUT
         exchange, stdout, stderr = self.pending[0], self._stdout, self._stderr
         dialect = self._dialect
         if dialect.fenced and not stderr.closed:
             if not stderr.has_unterminated_token(exchange):
-                return Need.OUTPUT
+                return OUTPUT
         elif stdout.closed:
             if dialect.stderr_is_delimited:
-                return Need.NOTHING
+                return NOTHING
             if dialect.trusted:
-                return Need.STDERR
+                return STDERR
         ended = (
             stdout.answered
             or exchange.failed
@@ -171,7 +175,7 @@ class Conversation:
             or (not self._stdout_tokens_need_newline and stdout.has_unterminated_token(exchange))
             or (not dialect.fenced and stderr.has_unterminated_token(exchange))
         )
-        return Need.PROOF if ended else Need.OUTPUT
+        return PROOF if ended else OUTPUT
 
     def finish(self, ended_by: Ending) -> None:
         """End the last exchange with all output so far."""
