@@ -190,6 +190,16 @@ def test_common_arguments_and_the_config_hold_on_every_worker(stalling_config, p
             assert "[IFD0]" in exiftool.execute("-Make", photo).stdout
 
 
+@pytest.mark.parametrize("option", ["PrintConv => 0", "IgnoreTags => 'all, FileName'"])
+def test_a_config_that_sets_options_leaves_values_and_replies_exact(has_exiftool, folder, option):
+    Path("options.config").write_text(f"%Image::ExifTool::UserDefined::Options = ({option});")
+    Path("a.jpg").write_bytes(jpeg(make="TRUE"))
+    with ExifTool(config="options.config") as exiftool:
+        assert exiftool.read("a.jpg", ["Make"])["EXIF:Make"] == "TRUE"
+        reply = exiftool.execute("-s3", "-Make", "a.jpg")
+        assert (reply.stdout, reply.stderr) == ("TRUE\n", "")
+
+
 def test_a_bad_config_or_common_argument_is_an_error(has_exiftool, photo):
     with pytest.raises(FileNotFoundError):
         ExifTool(config="missing.config")

@@ -21,24 +21,27 @@ _AFTER_A_COMMAND = rb"(?P<status>\d)\r?\n\{ready0\}\r?\n"
 BETWEEN_REPLIES = re.compile(_AFTER_A_COMMAND)
 
 _OPENING = re.compile(rb"(?P<id>\d+)\r?\n")
-_OPENING_AFTER_PERL = re.compile(_OPENING.pattern + _AFTER_A_COMMAND)
+_OPENING_AFTER_PERL = re.compile(_OPENING.pattern + rb"(?s:.*?)" + _AFTER_A_COMMAND)
 _ENDING = re.compile(rb"(?P<status>\d)\r?\n\{ready(?P<id>\d+)\}\r?\n\Z")
-_PERL = b"-q\n-if5\neval pack"
+# A filter is Perl, run here once, on a tag of an empty file. A condition would do too, but loads
+# ExifTool's writer, which nearly doubles a worker's start. Asking for Error keeps it off stderr.
+_PERL = b"-q\n-fast5\n-FileName\n-Error\n-api\nPrintConv=1\n-api\nFilter="
 _NO_DRAFT = re.compile(rf"Error: File not found - .*[/\\]\.{PREFIX}")
 
 PLAIN_JSON = (b"-userParam", b"ExactJSON=")  # Some versions keep a parameter for later commands.
 EXACT_JSON = (b"-userParam", b"ExactJSON")
 # ExifTool's JSON prints "TRUE" as `true`, and "12\n" as `12`. No option of older versions stops
 # that, so commands with the parameter above have such values quoted. The first two
-# lines give ExifTool's own answer for plain text and small numbers, and so pay for the detour.
+# returns give ExifTool's own answer for plain numbers and text, and so pay for the detour.
 _QUOTE_WHAT_JSON_WOULD_CHANGE = r"""
-    my $escape = \&main::EscapeJSON;
+    my ($escape, $read, $exact) = (\&main::EscapeJSON, \&main::GetImageInfo);
     no warnings;
+    *main::GetImageInfo = sub { $exact = $_[0]->Options(UserParam => 'ExactJSON'); &$read };
     *main::EscapeJSON = sub {
-        return qq("$_[0]") if $_[0] =~ /^[A-EG-SU-Za-eg-su-z][-\w :;,.()\/]*\z/a;
-        return $_[0] if !$_[1] and $_[0] =~ /^(?:0|[1-9][0-9]{0,14})\z/;
+        return $_[0] if !$_[1] and $_[0] =~ /^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{1,16})?\z/;
+        return qq("$_[0]") if $_[0] =~ /^(?:[A-EG-SU-Za-eg-su-z(\/]|[-\d.]+[ :])[-\w :;,.()\/]*\z/a;
         return &$escape unless $_[0] =~ /^(?:true|false|[-+.e\d]+\n)$/i;
-        return &$escape if $_[0] =~ /^(?:True|False)\z/ or !$mt->Options(UserParam => 'ExactJSON');
+        return &$escape if $_[0] =~ /^(?:True|False)\z/ or !$exact;
         return $escape->($_[0], 1);
     };
 """
@@ -82,7 +85,7 @@ def enter_current_directory() -> bytes:
 
 def log_the_write() -> bytes:
     """`-v2`, but only once the values are set: before that, it adds warnings that mean nothing."""
-    return _condition("$mt->Options(Verbose => 2)", 1)
+    return b"-if5\n%b; 1" % _evaluation("$mt->Options(Verbose => 2)")
 
 
 def messages(reply: Reply) -> list[str]:
@@ -112,12 +115,13 @@ def _bare(line: str, name: str) -> str:
 
 def _run_perl(code: str) -> bytes:
     """A command of its own."""
-    return b"\n".join([b"-q", _condition(code, 0), os.fsencode(os.devnull), THEN])
+    once = _evaluation("$self->Options(Filter => undef);" + code)
+    return b"\n".join([_PERL + once, os.fsencode(os.devnull), THEN])
 
 
-def _condition(code: str, value: int) -> bytes:
-    """A condition is Perl. In hex, none of it is taken for a tag's name."""
-    return b"-if5\neval pack('H*', '%b'); %d" % (code.encode().hex().encode(), value)
+def _evaluation(code: str) -> bytes:
+    """In hex, the code fits on a line, and none of it is taken for a tag's name."""
+    return b"eval pack('H*', '%b')" % code.encode().hex().encode()
 
 
 def _perl_string(path: str) -> str:
