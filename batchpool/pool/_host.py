@@ -11,7 +11,6 @@ import weakref
 from batchpool.pool._engine import Engine
 from batchpool.process._descriptors import close_inherited
 from batchpool.process._system import prepare_for_forks_from_c
-from batchpool.process._threads import forks_excluded
 
 # A running engine is held by its threads, so it stays here after its pool is collected.
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
@@ -21,8 +20,6 @@ _inherited: list[Engine] = []
 
 def register(engine: Engine) -> None:
     """Call before an engine launches. It also catches up with a fork that ran no hooks."""
-    with forks_excluded():
-        prepare_for_forks_from_c()
     _disown_inherited()
     _engines.add(engine)
 
@@ -48,5 +45,6 @@ def _finish_at_exit() -> None:
 
 # Registered on import, so that hooks which the host registers later can still use a pool.
 atexit.register(_finish_at_exit)
+prepare_for_forks_from_c()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_inherited)

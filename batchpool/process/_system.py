@@ -7,7 +7,6 @@ modules at the time of the call, because gevent may patch them after batchpool i
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import queue
 import select
@@ -53,7 +52,6 @@ def output_check(descriptors: list[int]) -> Callable[[], bool]:
     return holds_output
 
 
-@functools.cache
 def prepare_for_forks_from_c() -> None:
     """Have every forked child forget the threads that were waiting in its parent.
 
