@@ -266,13 +266,17 @@ class Dispatcher:
             partial(post, supervisor.bury, worker),
         )
 
-    def _on_start(self, error: WorkerStartError | None) -> None:
+    def _on_start(self, worker: Worker, error: WorkerStartError | None) -> None:
         """A worker is ready, or failed to start. Tasks fail only if no other can serve them."""
+        awaited = self._queue.waiting or self._start_waiters
         if error is None:
             self._answer_start_waiters(None)
-        elif self._roster.staying() or not (self._queue.waiting or self._start_waiters):
+        elif self._roster.staying() or worker.written_off or not awaited:
             self._ledger.log(logging.WARNING, "%s", error)
         else:
+            # Whoever sees this error may mend its cause and try again, and is owed a fresh start.
+            for going in self._roster.workers.values():
+                going.written_off = True
             self._answer_start_waiters(error)
             for task in self._queue.take(len(self._queue.waiting)):
                 self._ledger.fail(task, _evidence.duplicate(error))

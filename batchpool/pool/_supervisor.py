@@ -59,7 +59,7 @@ class Supervisor:
         roster: Roster,
         queue: TaskQueue,
         ledger: Ledger,
-        on_start: Callable[[WorkerStartError | None], None],
+        on_start: Callable[[Worker, WorkerStartError | None], None],
     ) -> None:
         self._encoding = program.encoding
         self._install_hint = program.install_hint
@@ -152,7 +152,7 @@ class Supervisor:
             self.backoff.started()
             self._roster.failed_at.pop(worker.slot, None)
             self._ledger.emit(WorkerStarted(worker.version.pid, worker.slot, worker.version))
-            self._on_start(None)
+            self._on_start(worker, None)
 
     def refile(self, worker: Worker) -> None:
         self._roster.refile(worker)
@@ -259,7 +259,7 @@ class Supervisor:
         self.backoff.setback(self.now, worker.serving)
         self._roster.failed_at[worker.slot] = self.now
         self._ledger.emit(WorkerStartFailed(worker.slot, error))
-        self._on_start(error)
+        self._on_start(worker, error)
 
     def _fail_for(self, worker: Worker, notice: Notice) -> None:
         error, exchange = notice.error, notice.exchange

@@ -45,6 +45,7 @@ class Worker:
         room: How many tasks it can take now, as of the last `review`.
         version: Its reply to the version command.
         serving: It has passed its version and setup commands.
+        written_off: It was already going when the waiting tasks were failed for want of a worker.
         timed_out: A task that will be retried once this worker is gone, and its error.
     """
 
@@ -81,6 +82,7 @@ class Worker:
         self.room = 0
         self.version: Reply | None = None
         self.serving = False
+        self.written_off = False
         self.timed_out: tuple[Task, BatchPoolError] | None = None
 
     @property

@@ -126,6 +126,20 @@ def test_every_waiting_task_fails_and_the_pool_recovers(make_pool, flag, gate):
     assert pool.stats()["start_failures"] == 0
 
 
+def test_a_failure_that_was_on_its_way_spares_later_tasks(make_pool, flag, gate):
+    broken = [f"until({flag});die()", f"os.close(1);until({gate});die()"]
+    program = Program(lambda slot: [*WORKER, broken[slot] if broken else "pass"], **TOKENS)
+    pool = make_pool(program, max_workers=2, end_grace=30)
+    early = [pool.submit("ok()") for _ in range(2)]
+    wait_until(lambda: pool.stats()["workers"]["ending"] and len(pool.pids()) == 2)
+    flag.set()
+    assert all(isinstance(future.exception(), WorkerStartError) for future in early)
+    broken.clear()
+    later = pool.submit("ok()")
+    gate.set()
+    assert later.result().passed
+
+
 def test_resizing_during_a_shutdown_keeps_no_worker_warm(make_pool, gate):
     pool = make_pool(min_workers=1)
     future = pool.submit(f"until({gate});ok()")
