@@ -1,8 +1,16 @@
+import signal
+
 import pytest
 
 from tests.support.leaks import resources
 from tests.support.programs import Flag, WatchedPool, scripted
 from tests.support.waiting import wait_until
+
+
+def pytest_configure():
+    """Under `nohup`, workers would inherit an ignored SIGHUP. A handler is not inherited."""
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
